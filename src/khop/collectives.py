@@ -8,11 +8,12 @@ import itertools
 import math
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from typing_extensions import Self
 
 from khop.errors import DGLError
 from khop.runtime import buffers

@@ -105,7 +105,7 @@ def test_each_kind_of_column(load):
         "a,41,1e-1,,2024-01-02T01:00:00+01:00,False,3 4.5,120,\n"
     )
     stored = load("src,dst\na,b\n", nodes)
-    midnight = int(datetime.datetime(2024, 1, 2, tzinfo=datetime.UTC).timestamp()) * 10**6
+    midnight = int(datetime.datetime(2024, 1, 2, tzinfo=datetime.timezone.utc).timestamp()) * 10**6
     expected = {
         "age": [30, 41],
         "score": [torch.nan, 0.1],

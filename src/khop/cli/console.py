@@ -3,10 +3,11 @@
 import re
 import sys
 import time
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from typing_extensions import Self
 
 from khop.training.report import Report
 

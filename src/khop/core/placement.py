@@ -1,10 +1,11 @@
 """Copies of a graph in another id type, format or place, and ``_derive``, which makes them all."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from khop.core.column import deferred
 from khop.core.frame import Frame

@@ -1,7 +1,6 @@
 """Fetch files, and say where to put one by hand when that fails."""
 
 import contextlib
-import hashlib
 import os
 import warnings
 from collections.abc import Iterator
@@ -28,8 +27,9 @@ def repository_url(file_url: str) -> str:
 
 def sha1_of(filename: PathLike) -> str:
     """Return a file's SHA-1 in hexadecimal."""
-    with open(filename, "rb") as file:
-        return hashlib.file_digest(file, "sha1").hexdigest()
+    import pooch
+
+    return pooch.file_hash(filename, "sha1")
 
 
 def check_sha1(filename: PathLike, sha1_hash: str) -> bool:

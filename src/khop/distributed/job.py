@@ -221,7 +221,7 @@ class Job:
             self._watch.check()
 
     def _at_exit(self) -> None:
-        error = sys.exception() or getattr(sys, "last_value", None)
+        error = sys.exc_info()[1] or getattr(sys, "last_value", None)
         is_clean = error is None or (isinstance(error, SystemExit) and not error.code)
         if not is_clean and not self.is_closed and os.getpid() == self.pid:
             self._watch.announce(f"Rank {self.rank} raised {type(error).__name__}: {error!s:.300}")

@@ -3,10 +3,11 @@
 import gc
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from khop import rng
 from khop.core.frame import Scheme

@@ -5,9 +5,10 @@ import os
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from khop.errors import DGLError
 from khop.graphbolt import metadata

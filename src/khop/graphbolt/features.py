@@ -4,10 +4,11 @@ import copy
 import math
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from khop import storage
 from khop.errors import DGLError

@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
+from typing_extensions import Self
 
 from khop.dataloading.preparation import versions
 from khop.errors import DGLError

@@ -1,10 +1,11 @@
 """What graphs, subgraphs and mini-batches share: moving between devices, and printing."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from khop.core.column import LazyColumn, deferred
 from khop.dataloading.transfer import staged

@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from khop.graphbolt.data_files import read_array
 from khop.graphbolt.errors import AbsentError, CheckError

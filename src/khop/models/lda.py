@@ -5,10 +5,11 @@ The model is that of Blei, Ng and Jordan (2003), and the online rule that of Hof
 """
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from khop import kernels, rng
 from khop.autograd.operators import sddmm

@@ -12,10 +12,11 @@ import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from khop.errors import DGLError
 from khop.partition import dgl_parts

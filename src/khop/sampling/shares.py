@@ -1,9 +1,10 @@
 """One rank's share of the edges of a layer that several ranks sampled together."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 from torch import Tensor
+from typing_extensions import Self
 
 from khop.collectives import Steps
 from khop.core import DGLGraph

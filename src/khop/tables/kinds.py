@@ -26,10 +26,11 @@ class Kinds(NamedTuple):
 
 def digest_of(part: Path) -> str:
     """Hash the arrays, ids and names in the folder of a part."""
+    import pooch
+
     digest = hashlib.sha256()
     for path in sorted(part.glob("*/*")):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(bytes.fromhex(pooch.file_hash(path, "sha256")))
     return digest.hexdigest()[:32]
 
 
