@@ -3,17 +3,28 @@ import pytest
 import khop
 from cooperation import program
 from cooperation.comparing import plain_graph
-from distributed.launching import PATIENT, exit_codes, started
+from distributed.launching import PATIENT, run_ranks
+from distributed.named_checks import Outcomes, selected
 from khop.dataloading import DataLoader, LaborSampler, ShaDowKHopSampler
 
 pytestmark = PATIENT
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 4])
-def test_ranks_compute_what_one_process_does(tmp_path, size):
-    khop.distributed.partition_graph(plain_graph(), "plain", 3, tmp_path)
-    with started(size, program.check_all, tmp_path / "plain.json", KHOP_SHARE_PARTS="0") as ranks:
-        assert exit_codes(ranks) == [0] * size
+@pytest.fixture(scope="module", params=[1, 2, 3, 4], ids="{} ranks".format)
+def outcomes(request, tmp_path_factory):
+    size, folder = request.param, tmp_path_factory.mktemp("parts")
+    khop.distributed.partition_graph(plain_graph(), "plain", 3, folder)
+
+    def launch(records):
+        run_ranks(size, program.run_rank, records, folder / "plain.json", KHOP_SHARE_PARTS="0")
+
+    return Outcomes(selected(request, test_ranks_compute_what_one_process_does), size, launch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", program.checks(config=None))
+def test_ranks_compute_what_one_process_does(outcomes, check):
+    outcomes.require(check)
 
 
 @pytest.mark.parametrize(

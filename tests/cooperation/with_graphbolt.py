@@ -1,5 +1,7 @@
 """What each rank checks of graphbolt's stages."""
 
+import functools
+
 import pytest
 import torch
 
@@ -50,44 +52,61 @@ def compare_pipelines(g, seeds, stage, model, times=None, key=None, after=None, 
 
 
 def check_nodes():
-    g, model = plain_graph(), Stack("gcn", "sage")
-    compare_pipelines(g, g.nodes().flip(0), gb.NeighborSampler, model)
+    g = plain_graph()
+    compare_pipelines(g, g.nodes().flip(0), gb.NeighborSampler, Stack("gcn", "sage"))
+
+
+def check_repeated_nodes():
+    g = plain_graph()
     compare_pipelines(g, g.nodes() % 7, gb.NeighborSampler, Stack("gcn", "gat"), deduplicate=False)
-    options = {"layer_dependency": True, "batch_dependency": 2}
+
+
+def check_layer_neighbors():
+    g, options = plain_graph(), {"layer_dependency": True, "batch_dependency": 2}
     compare_pipelines(g, g.nodes(), gb.LayerNeighborSampler, Stack("gin", "gcn"), **options)
 
 
-def check_times():
+def timed(g):
+    return {"times": 20 + g.nodes() % 3 * 10, "edge_timestamp_attr_name": "time"}
+
+
+def check_timed_nodes(stage):
     g = plain_graph()
-    options = {"times": 20 + g.nodes() % 3 * 10, "edge_timestamp_attr_name": "time"}
-    for stage in (gb.TemporalNeighborSampler, gb.TemporalLayerNeighborSampler):
-        compare_pipelines(g, g.nodes() % 8, stage, Stack("sage", "gcn"), **options)
+    compare_pipelines(g, g.nodes() % 8, stage, Stack("sage", "gcn"), **timed(g))
+
+
+def check_timed_links():
+    g = plain_graph()
     pairs = torch.stack(g.edges(), 1)[:62]
-    compare_pipelines(g, pairs, gb.TemporalNeighborSampler, Stack("sage", "sage"), **options)
+    compare_pipelines(g, pairs, gb.TemporalNeighborSampler, Stack("sage", "sage"), **timed(g))
 
 
-def check_links():
+def exclude_by_stage(sampled):
+    return sampled.exclude_seed_edges()
+
+
+def exclude_by_function(sampled):
+    return sampled.transform(gb.exclude_seed_edges)
+
+
+def check_links(exclude, *layers):
     g = plain_graph()
-    pairs, stage = torch.stack(g.edges(), 1), gb.NeighborSampler
-    compare_pipelines(g, pairs, stage, Stack("gcn", "gcn"), after=lambda s: s.exclude_seed_edges())
+    pairs = torch.stack(g.edges(), 1)
+    compare_pipelines(g, pairs, gb.NeighborSampler, Stack(*layers), after=exclude)
 
-    def as_function(sampled):
-        return sampled.transform(gb.exclude_seed_edges)
 
-    compare_pipelines(g, pairs, stage, Stack("sage", "gat"), after=as_function)
+def check_that_out_degrees_are_refused_after_exclusion():
+    g = plain_graph()
+    seeds = gb.ItemSampler(gb.ItemSet(torch.stack(g.edges(), 1)[:4], "seeds"), 4)
     with pytest.raises(khop.DGLError, match="out-degrees of a cooperative layer are unknown"):
-        (batch,) = as_function(
-            gb.ItemSampler(gb.ItemSet(pairs[:4], "seeds"), 4).sample_neighbor(
-                fused(g)[0], [2], cooperative=True
-            )
-        )
+        (batch,) = exclude_by_function(seeds.sample_neighbor(fused(g)[0], [2], cooperative=True))
         batch.blocks[0].out_degrees()
 
 
 def check_types():
     g = typed_graph()
     pairs, model = torch.stack(g.edges(etype="buys"), 1), Stack("gcn", "sage", etypes=g.etypes)
-    options = {"key": "user:buys:item", "after": lambda sampled: sampled.exclude_seed_edges()}
+    options = {"key": "user:buys:item", "after": exclude_by_stage}
     compare_pipelines(g, pairs, gb.NeighborSampler, model, **options)
 
 
@@ -105,9 +124,18 @@ def check_conv():
         conv(gb.MiniBatch(), g.nodes())
 
 
-def check_all():
-    check_nodes()
-    check_times()
-    check_links()
-    check_types()
-    check_conv()
+CHECKS = {
+    "nodes": check_nodes,
+    "repeated_nodes": check_repeated_nodes,
+    "layer_neighbors": check_layer_neighbors,
+    "timed_nodes": functools.partial(check_timed_nodes, gb.TemporalNeighborSampler),
+    "timed_layer_neighbors": functools.partial(check_timed_nodes, gb.TemporalLayerNeighborSampler),
+    "timed_links": check_timed_links,
+    "links_excluded_by_stage": functools.partial(check_links, exclude_by_stage, "gcn", "gcn"),
+    "links_excluded_by_function": functools.partial(
+        check_links, exclude_by_function, "sage", "gat"
+    ),
+    "out_degrees_after_exclusion": check_that_out_degrees_are_refused_after_exclusion,
+    "types": check_types,
+    "conv": check_conv,
+}

@@ -1,5 +1,7 @@
 """What each rank checks of khop's own loaders."""
 
+import functools
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -44,18 +46,15 @@ def compare_loaders(g, ids, sampler, model, losses_of, ntype=None, **options):
     )
 
 
-def check_layers():
-    g = plain_graph()
-    for kind in LAYERS:
-        sampler, model = NeighborSampler([3, 2], **PREFETCH), Stack(kind, kind)
-        compare_loaders(g, g.nodes().flip(0), sampler, model, node_losses)
+def check_layer(kind):
+    g, sampler = plain_graph(), NeighborSampler([3, 2], **PREFETCH)
+    compare_loaders(g, g.nodes().flip(0), sampler, Stack(kind, kind), node_losses)
 
 
-def check_labor_and_threads():
+def check_labor(**options):
     g = plain_graph()
     sampler = LaborSampler([2, 2, 2], layer_dependency=True, batch_dependency=2, **PREFETCH)
-    for options in ({"use_prefetch_thread": False}, {"num_workers": 1 + dist.get_rank()}):
-        compare_loaders(g, g.nodes(), sampler, Stack("gcn", "sage", "gcn"), node_losses, **options)
+    compare_loaders(g, g.nodes(), sampler, Stack("gcn", "sage", "gcn"), node_losses, **options)
 
 
 def check_types():
@@ -103,12 +102,12 @@ def check_that_a_row_is_read_once():
     assert blocks[0].srcdata["x"].equal(feature.tensor[inputs])
 
 
-def check_refusals():
-    g, sampler, is_last = (
-        plain_graph(),
-        NeighborSampler([3]),
-        dist.get_rank() + 1 == dist.get_world_size(),
-    )
+def is_last():
+    return dist.get_rank() + 1 == dist.get_world_size()
+
+
+def check_that_norms_over_sources_are_refused():
+    g, sampler = plain_graph(), NeighborSampler([3])
     ((_, _, (block,)),) = DataLoader(g, [dist.get_rank()], sampler, cooperative=True)
     weights = torch.ones(block.num_edges())
     with pytest.raises(khop.DGLError, match="EdgeWeightNorm.*cooperating"):
@@ -116,18 +115,31 @@ def check_refusals():
     with pytest.raises(khop.DGLError, match="edge_softmax.*cooperating"):
         khop.ops.edge_softmax(block, weights, norm_by="src")
     assert exchange(block, weights) is weights
-    with pytest.raises(khop.DGLError, match="99" if is_last else "failed to sample"):
-        list(DataLoader(g, [99 if is_last else 0], sampler, cooperative=True))
-    if dist.get_world_size() > 1:
-        with pytest.raises(khop.DGLError, match="differ in the number of layers"):
-            DataLoader(g, [0], NeighborSampler([3] * (1 + is_last)), cooperative=True)
 
 
-def check_all(config):
-    check_layers()
-    check_labor_and_threads()
-    check_types()
-    check_links()
-    check_that_a_row_is_read_once()
-    check_refusals()
-    check_partition(config)
+def check_that_one_ranks_bad_id_reaches_all():
+    g, sampler = plain_graph(), NeighborSampler([3])
+    with pytest.raises(khop.DGLError, match="99" if is_last() else "failed to sample"):
+        list(DataLoader(g, [99 if is_last() else 0], sampler, cooperative=True))
+
+
+def check_that_ranks_must_agree_on_the_layers():
+    g, sampler = plain_graph(), NeighborSampler([3] * (1 + is_last()))
+    if dist.get_world_size() == 1:
+        assert len(DataLoader(g, [0], sampler, cooperative=True)) == 1
+        return
+    with pytest.raises(khop.DGLError, match="differ in the number of layers"):
+        DataLoader(g, [0], sampler, cooperative=True)
+
+
+CHECKS = {
+    **{kind: functools.partial(check_layer, kind) for kind in LAYERS},
+    "labor_without_threads": lambda: check_labor(use_prefetch_thread=False),
+    "labor_with_unequal_workers": lambda: check_labor(num_workers=1 + dist.get_rank()),
+    "types": check_types,
+    "links": check_links,
+    "a_row_is_read_once": check_that_a_row_is_read_once,
+    "norms_over_sources": check_that_norms_over_sources_are_refused,
+    "a_bad_id": check_that_one_ranks_bad_id_reaches_all,
+    "unequal_layers": check_that_ranks_must_agree_on_the_layers,
+}

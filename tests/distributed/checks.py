@@ -1,7 +1,9 @@
 """What must hold on every rank, however many there are. ``twin`` is the graph in one process."""
 
 import copy
+import functools
 import os
+import types
 
 import pytest
 import torch
@@ -24,9 +26,18 @@ def write_graphs(folder, parts=(4, 5, 2)):
 
 
 def load_graphs(folder):
-    """Return the name, JSON file and twin of each."""
-    twins = [torch.load(folder / f"{name}.twin", weights_only=False) for name in NAMES]
-    return [(name, folder / f"{name}.json", twin) for name, twin in zip(NAMES, twins, strict=True)]
+    """Return the JSON file and the twin of each graph, by name."""
+    return {
+        name: types.SimpleNamespace(
+            config=folder / f"{name}.json",
+            twin=torch.load(folder / f"{name}.twin", weights_only=False),
+        )
+        for name in NAMES
+    }
+
+
+def open_graph(graphs, name):
+    return distributed.DistGraph(name, part_config=graphs[name].config)
 
 
 def check_reads(g, twin):
@@ -124,7 +135,7 @@ def check_splits(g, twin):
     assert_same(torch.cat(edges).sort().values, twin.edata["weight"].nonzero()[:, 0])
 
 
-def check_batch_counts(g):
+def check_batch_counts(g, _):
     """Shares of 151 nodes differ by one, and these batch sizes make that a whole batch."""
     size, own = distributed.get_num_client(), distributed.node_split(g.ndata["train_mask"])
     least, most = 151 // size, -(-151 // size)
@@ -141,7 +152,7 @@ def check_batch_counts(g):
             assert drop or sorted(node for batch in batches for node in batch) == own.tolist()
 
 
-def check_uneven_shares(g):
+def check_uneven_shares(g, _):
     """One rank gets all of these nodes, or shares them with its neighbours in part 0."""
     book, job = g.get_partition_book(), g._partition.job
     own = distributed.node_split(torch.arange(300) < 40, book, force_even=False)
@@ -174,7 +185,7 @@ def check_traffic(g, twin):
     ]
 
 
-def check_cached_rows_follow_writes(g):
+def check_cached_rows_follow_writes(g, _):
     rows, size = DistTensor((300, 8), torch.float32), distributed.get_num_client()
     for turn in range(2 * size + 1):
         for _ in range(6):
@@ -194,8 +205,9 @@ def check_cached_rows_follow_writes(g):
     assert_same(rows[:][:, 0] == -1, edited)
 
 
-def check_embeddings(g, folder):
+def check_embeddings(graphs):
     """All ranks' look-ups step the table as they would in one process."""
+    g, folder = open_graph(graphs, "plain"), graphs["plain"].config.parent.parent
     size = distributed.get_num_client()
     for kind, options in (("SparseAdam", {}), ("SparseAdagrad", {"eps": 0})):
         khop.seed(3)
@@ -284,24 +296,33 @@ def _home(g):
     return g.get_partition_book().partid2nids(g.get_partition_book().partid)
 
 
-def check_all(graphs):
-    """Check each of ``graphs``: names, JSON files and twins, with the plain graph last."""
-    for name, config, twin in graphs:
-        g = distributed.DistGraph(name, part_config=config)
-        for check in (
-            check_reads,
-            check_samples,
-            check_batches,
-            check_edge_batches,
-            check_inference,
-        ):
-            check(g, twin)
-    check_splits(g, twin)
-    check_batch_counts(g)
-    check_uneven_shares(g)
-    check_cached_rows_follow_writes(g)
-    check_embeddings(g, config.parent.parent)
-    check_writes(g, twin)
-    check_traffic(again := distributed.DistGraph(name, part_config=config), twin)
-    check_reads(again, twin)
-    return g
+def check_that_writes_stay_with_the_open_graph(graphs):
+    g = open_graph(graphs, "plain")
+    g.ndata["features"][:] = -1
+    g.barrier()
+    check_reads(open_graph(graphs, "plain"), graphs["plain"].twin)
+
+
+def _on_graph(check, name, graphs):
+    check(open_graph(graphs, name), graphs[name].twin)
+
+
+_ON_EACH_GRAPH = (check_reads, check_samples, check_batches, check_edge_batches, check_inference)
+_ON_THE_PLAIN_GRAPH = (
+    check_splits,
+    check_batch_counts,
+    check_uneven_shares,
+    check_cached_rows_follow_writes,
+    check_writes,
+    check_traffic,
+)
+# Each takes what `load_graphs` gives, and opens its graph anew.
+CHECKS = {
+    **{
+        f"{check.__name__.removeprefix('check_')}-{name}": functools.partial(_on_graph, check, name)
+        for name in NAMES
+        for check in _ON_EACH_GRAPH + _ON_THE_PLAIN_GRAPH * (name == "plain")
+    },
+    "embeddings": check_embeddings,
+    "opening_again": check_that_writes_stay_with_the_open_graph,
+}

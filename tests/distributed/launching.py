@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import multiprocessing.connection
 import os
 import pathlib
 import shutil
@@ -21,6 +22,15 @@ ENVIRONMENT = {
 }
 # Only a hang should reach these, not a loaded machine that has yet to compile the kernels.
 _LIMIT_SECONDS = 800
+# What each rank would otherwise spend seconds on importing. Optimisers and DDP import Dynamo.
+_PRELOADED = [
+    "khop.distributed",
+    "khop.graphbolt",
+    "khop.kernels.cpu.routing",
+    "khop.nn",
+    "pytest",
+    "torch._dynamo",
+]
 PATIENT = pytest.mark.timeout(900)
 
 
@@ -59,7 +69,7 @@ def run(command, environment=()):
 def started(size, program, *arguments, **environment):
     """Yield processes that call ``program(rank, *arguments)``. No agent watches over them."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["khop.distributed", "khop.kernels.cpu.routing", "pytest"])
+    context.set_forkserver_preload(_PRELOADED)
     store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     environment |= ENVIRONMENT | {
         "MASTER_ADDR": "127.0.0.1",
@@ -79,6 +89,19 @@ def started(size, program, *arguments, **environment):
         for process in ranks:
             process.kill()
             process.join()
+
+
+def run_ranks(size, program, *arguments, **environment):
+    """Require that all ranks end well. The first that does not ends the others."""
+    with started(size, program, *arguments, **environment) as ranks:
+        running = {process.sentinel: process for process in ranks}
+        while running and not any(process.exitcode for process in ranks):
+            ended = multiprocessing.connection.wait(running, _LIMIT_SECONDS)
+            assert ended, "The ranks hang."
+            for sentinel in ended:
+                running.pop(sentinel).join()
+        codes = [process.exitcode for process in ranks]
+        assert codes == [0] * size, f"The ranks ended with {codes}."
 
 
 def exit_codes(ranks):

@@ -11,30 +11,14 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from distributed.checks import check_all, load_graphs
+from distributed.checks import CHECKS, open_graph
+from distributed.named_checks import run_checks
 from khop import DGLError, distributed
 from khop.distributed import DistGraph, DistTensor, job, load_checkpoint, save_checkpoint, watch
 
 
-def everything(folder):
-    g = check_all(graphs := load_graphs(folder))
-    rank, (_, config, twin) = g.rank(), graphs[-1]
-    _each_rank_keeps_its_own_values(g, folder / "checkpoint")
-    _errors_reach_every_rank(g, rank, config)
-    _bad_requests_are_refused(g, rank)
-    child = multiprocessing.get_context("fork").Process(target=_use_in_fork, args=(g, config))
-    child.start()
-    child.join()
-    assert child.exitcode == 0
-    if rank == 0:
-        # The others have ended, and still serve.
-        with pytest.raises(DGLError, match=r"Rank \d has ended"):
-            g.barrier()
-        time.sleep(1.5)
-        assert torch.equal(g.ndata["test_mask"][:], twin.ndata["test_mask"])
-
-
-def _each_rank_keeps_its_own_values(g, folder):
+def _each_rank_keeps_its_own_values(graphs):
+    g, folder = open_graph(graphs, "plain"), graphs["plain"].config.parent.with_name("own values")
     save_checkpoint(folder, {"own": g.rank(), "same": [torch.ones(2)]})
     load_checkpoint(folder, state := {"own": None, "same": None})
     assert (state["own"], state["same"][0].tolist()) == (g.rank(), [1, 1])
@@ -46,7 +30,9 @@ def _each_rank_keeps_its_own_values(g, folder):
     assert load_checkpoint(folder, state)
 
 
-def _errors_reach_every_rank(g, rank, config):
+def _errors_reach_every_rank(graphs):
+    g, config = open_graph(graphs, "plain"), graphs["plain"].config
+    rank = g.rank()
     with pytest.raises(DGLError, match="absent.json"):
         DistGraph("plain", part_config=config if rank else config.with_name("absent.json"))
     with pytest.raises(DGLError, match="init_func"):
@@ -56,9 +42,10 @@ def _errors_reach_every_rank(g, rank, config):
     g.barrier()
 
 
-def _bad_requests_are_refused(g, rank):
+def _bad_requests_are_refused(graphs):
     """Go round the caller's own checks, so that the owner's are all that is left."""
-    partition, key = g._partition, g.ndata["features"]._feature.shards.key
+    g = open_graph(graphs, "plain")
+    rank, partition, key = g.rank(), g._partition, g.ndata["features"]._feature.shards.key
     other = next(owner for owner in [*partition.placement.owners, 1] if owner != rank)
     pick = {"etype": 0, "seeds": torch.tensor([0]), "fanout": 2, "key": 0}
     huge = {"fanout": 10**9, "replace": True}
@@ -82,6 +69,14 @@ def _bad_requests_are_refused(g, rank):
     g.barrier()
 
 
+def _a_fork_is_refused(graphs):
+    arguments = (open_graph(graphs, "plain"), graphs["plain"].config)
+    child = multiprocessing.get_context("fork").Process(target=_use_in_fork, args=arguments)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
 def _use_in_fork(g, config):
     for use in (
         lambda: g.ndata["labels"][[0]],
@@ -91,6 +86,30 @@ def _use_in_fork(g, config):
     ):
         with pytest.raises(DGLError, match="forked"):
             use()
+
+
+CHECKS_OF_SEVERAL_RANKS = CHECKS | {
+    "own_values_in_a_checkpoint": _each_rank_keeps_its_own_values,
+    "errors_reach_every_rank": _errors_reach_every_rank,
+    "bad_requests": _bad_requests_are_refused,
+    "forks": _a_fork_is_refused,
+}
+
+
+def some_fail(rank, records):
+    checks = dict.fromkeys(["first", "between", "last"], lambda: None)
+    checks["raises"] = lambda: 1 / (rank - 1)
+    checks["crashes"] = lambda: rank or os.kill(os.getpid(), signal.SIGKILL)
+    run_checks(checks, records)
+
+
+def one_outlasts_the_others(rank, config, expected):
+    g = DistGraph("plain", part_config=config)
+    if rank == 0:
+        with pytest.raises(DGLError, match=r"Rank \d has ended"):
+            g.barrier()
+        time.sleep(1.5)
+        assert g.ndata["test_mask"][:].tolist() == expected
 
 
 def _shorten_timeout(config, seconds):

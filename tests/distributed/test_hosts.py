@@ -10,14 +10,18 @@ import types
 import pytest
 
 import hosts
-from distributed.checks import write_graphs
+from distributed.checks import CHECKS, write_graphs
 from distributed.launching import ENVIRONMENT, PATIENT, PROGRAMS, tls_environment
+from distributed.named_checks import Outcomes, selected
 
-pytestmark = PATIENT
+pytestmark = [PATIENT, pytest.mark.slow]
 
 
-def run_on_hosts(folder, ranks_per_host, restarts, faults):
-    """Return each host's exit code and output, once nothing of the job is left."""
+def run_on_hosts(folder, ranks_per_host, restarts, program):
+    """Return each host's exit code and output, once nothing of the job is left.
+
+    ``program(name)`` gives the script for the host of that name, and its arguments.
+    """
     if not hosts.available():
         pytest.skip("Hosts cannot be made from network namespaces here")
     settings = {**ENVIRONMENT, **tls_environment(folder), "KHOP_TOKEN": "sécret"}
@@ -35,7 +39,7 @@ def run_on_hosts(folder, ranks_per_host, restarts, faults):
                 *[f"{name}={value}" for name, value in settings.items()],
                 *[sys.executable, "-m", "torch.distributed.run", "--nnodes=2", *meeting],
                 *[f"--nproc-per-node={ranks}", f"--max-restarts={restarts}"],
-                *[f"--log-dir={folder}/logs", PROGRAMS / "resilient.py", folder, *faults],
+                *[f"--log-dir={folder}/logs", *program(host.name)],
             )
             log = stack.enter_context((folder / f"{host.name}.log").open("w"))
             agents.append(stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log)))
@@ -47,14 +51,39 @@ def run_on_hosts(folder, ranks_per_host, restarts, faults):
     return types.SimpleNamespace(folder=folder, codes=codes, printed=printed)
 
 
-@pytest.fixture(scope="module")
-def restarted(tmp_path_factory):
-    """Three ranks check everything and train. Rank 2 is killed, and later rank 1 is stopped."""
-    folder = tmp_path_factory.mktemp("hosts")
+def resilient(folder, faults):
+    return lambda _: [PROGRAMS / "resilient.py", folder, *faults]
+
+
+def write_hosts_folders(folder):
     write_graphs(folder / "all")
     for name, lacking in (("host0", "part[!024]"), ("host1", "part[024]")):
         shutil.copytree(folder / "all", folder / name, ignore=shutil.ignore_patterns(lacking))
-    return run_on_hosts(folder, (2, 1), 2, ["SIGKILL:2", "SIGSTOP:1"])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def checked(request, tmp_path_factory):
+    folder = write_hosts_folders(tmp_path_factory.mktemp("checked"))
+
+    def launch(records):
+        script = PROGRAMS / "checked.py"
+        job = run_on_hosts(folder, (2, 1), 0, lambda name: [script, folder / name, records])
+        assert job.codes == [0, 0], job.printed
+
+    return Outcomes(selected(request, test_three_ranks_on_two_hosts), 3, launch)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_three_ranks_on_two_hosts(checked, check):
+    checked.require(check)
+
+
+@pytest.fixture(scope="module")
+def restarted(tmp_path_factory):
+    """Three ranks train. Rank 2 is killed, and later rank 1 is stopped."""
+    folder = write_hosts_folders(tmp_path_factory.mktemp("restarted"))
+    return run_on_hosts(folder, (2, 1), 2, resilient(folder, ["SIGKILL:2", "SIGSTOP:1"]))
 
 
 def test_training_resumes_and_ends_as_an_unbroken_run_does(restarted):
@@ -78,7 +107,8 @@ def test_ranks_listen_only_on_the_interface_of_the_job(restarted):
 
 
 def test_fewer_ranks_resume_and_fail_when_a_host_is_cut_off(restarted):
-    job = run_on_hosts(restarted.folder, (1, 1), 0, ["none"] * 3 + ["CUT:1"])
+    program = resilient(restarted.folder, ["none"] * 3 + ["CUT:1"])
+    job = run_on_hosts(restarted.folder, (1, 1), 0, program)
     assert job.codes == [1, 1]
     assert re.search(r"Rank 0 starts at step [1-9]", job.printed[0])
     assert re.search(r"The job has failed\. Rank 1 at \S+ was silent for 8 s", job.printed[0])

@@ -2,17 +2,11 @@ import signal
 
 import pytest
 
-import khop
 from distributed import scenarios
-from distributed.checks import check_all, load_graphs, write_graphs
-from distributed.launching import PATIENT, PROGRAMS, exit_codes, started, torchrun
+from distributed.launching import PATIENT, exit_codes, run_ranks, started
 from partitioned import plain_graph, write_parts
 
-pytestmark = PATIENT
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*.*") if path.is_file()}
+pytestmark = [PATIENT, pytest.mark.slow]
 
 
 @pytest.fixture
@@ -20,19 +14,10 @@ def config(tmp_path):
     return write_parts(plain_graph(), "plain", 2, tmp_path)[0]
 
 
-@pytest.mark.parametrize(("parts", "int32_max"), [((1, 1, 1), 2**31 - 1), ((4, 4, 4), 1000)])
-def test_one_process_without_a_process_group(tmp_path, monkeypatch, parts, int32_max):
-    # With the lower limit, the graph's edge ids need int64 while a part's own do not.
-    monkeypatch.setattr(khop.structure.ids, "INT32_MAX", int32_max)
-    write_graphs(tmp_path / "graphs", parts)
-    check_all(load_graphs(tmp_path / "graphs"))
-
-
-def test_ranks_under_torchrun_with_sharing_turned_off(tmp_path):
-    write_graphs(folder := tmp_path / "graphs", (4, 1, 3))
-    before = contents(folder)
-    torchrun(tmp_path, PROGRAMS / "checked.py", folder, KHOP_SHARE_PARTS="0")
-    assert before.items() <= contents(folder).items()
+def test_ranks_that_have_ended_still_serve(tmp_path):
+    config, twin = write_parts(plain_graph(), "plain", 2, tmp_path)
+    expected = twin.ndata["test_mask"].tolist()
+    run_ranks(2, scenarios.one_outlasts_the_others, config, expected, KHOP_SHARE_PARTS="0")
 
 
 @pytest.mark.parametrize(("how", "code"), [("raise", 1), ("SIGKILL", -signal.SIGKILL)])

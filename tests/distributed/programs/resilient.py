@@ -1,6 +1,6 @@
 """Train with checkpoints, and meet the next of the given faults in each attempt.
 
-The first attempt also runs every check, and trains once without a break for comparison.
+The first attempt also trains once without a break for comparison.
 """
 
 import os
@@ -15,7 +15,6 @@ import torch.distributed as dist
 
 import dgl
 import hosts
-from distributed.checks import check_all, load_graphs
 from partitioned import assert_same
 
 SHORT_TIMEOUT = "8"
@@ -95,8 +94,6 @@ def main(shared, *faults):
     fault = faults[attempt] if attempt < len(faults) else None
     if fault and not fault.startswith("SIGKILL"):
         shorten_timeout(own / "plain.json", shared / "rehearsal")
-    if not attempt:
-        check_all(load_graphs(own))
     g = dgl.distributed.DistGraph("plain", part_config=own / "plain.json")
     if not attempt:
         train(unbroken := new_state(g, seed=0))
