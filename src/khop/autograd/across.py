@@ -9,9 +9,10 @@ from torch import Tensor
 from khop.autograd.broadcast import folded
 from khop.autograd.functions import CombineOnEdges, remember_ends
 from khop.autograd.launch import edge_shape
-from khop.autograd.operators import BINARY, edge_operands
+from khop.autograd.operators import BINARY, edge_operands, rounded, sddmm
 from khop.kernels.dispatch import dispatched, has_triton, is_gpu
 from khop.kernels.reference import sddmm as reference
+from khop.runtime.watchers import is_plain
 from khop.structure import Relation
 
 _sddmm_relations = dispatched(reference.sddmm_relations)
@@ -29,17 +30,20 @@ def shares_launch(device: torch.device, op: str, lhs_at: str, rhs_at: str) -> bo
 
 def sddmm_across(jobs: Sequence[Job], op: str, lhs_at: str, rhs_at: str) -> list[Tensor]:
     """Return ``sddmm`` (E, ...) of each job. Each result has a backward pass of its own."""
+    if not all(is_plain(*job) for job in jobs):
+        return [sddmm(relation, op, lhs, rhs, lhs_at, rhs_at) for relation, lhs, rhs in jobs]
     alike: dict[tuple[Any, ...], dict[int, Job]] = {}
     for number, (relation, lhs, rhs) in enumerate(jobs):
-        plain_op, lhs, rhs = edge_operands(relation, op, lhs, rhs, lhs_at, rhs_at)
-        kind = (plain_op, relation.dtype, lhs.dtype, lhs.shape[1:], rhs.shape[1:])
+        plain_op, lhs, rhs, narrow = edge_operands(relation, op, lhs, rhs, lhs_at, rhs_at)
+        kind = (plain_op, narrow, relation.dtype, lhs.dtype, lhs.shape[1:], rhs.shape[1:])
         alike.setdefault(kind, {})[number] = (relation, lhs, rhs)
     results = {}
-    for (plain_op, *_), group in alike.items():
+    for (plain_op, narrow, *_), group in alike.items():
         found = _launch(list(group.values()), plain_op, lhs_at, rhs_at)
         for (number, (relation, lhs, rhs)), values in zip(group.items(), found, strict=True):
             values.resize_(relation.num_edges, *edge_shape(plain_op, lhs, rhs))
-            results[number] = _Adopt.apply(relation, plain_op, lhs, lhs_at, rhs, rhs_at, [values])
+            adopted = _Adopt.apply(relation, plain_op, lhs, lhs_at, rhs, rhs_at, [values])
+            results[number] = rounded(adopted, narrow)
     return [results[number] for number in range(len(jobs))]
 
 

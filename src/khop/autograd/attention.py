@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.autograd.operators import autocast, checked, edge_softmax, sddmm, spmm
+from khop.autograd.functions import combine_on_edges, softmax_on_edges, sum_messages
+from khop.autograd.operators import autocast, checked, edge_softmax, sddmm
 from khop.errors import DGLError
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import attention as reference
+from khop.kernels.reference._shared import widened
 from khop.kernels.reference.attention import Operands, Settings
+from khop.runtime.watchers import is_transformed, unwatched
 from khop.structure import Relation, relation_op
 from khop.structure.tracing import Sizes
 
@@ -44,6 +47,8 @@ def attention(
     # From PyTorch's generator, so that activation checkpointing draws it again.
     key = torch.randint(2**63 - 1, (), device="cpu") if dropout else None
     settings = (score, float(constant), float(dropout), key)
+    if is_transformed(*operands):
+        return _composed(relation, *settings, *operands)
     return _Attend.apply(relation, get_attention, *settings, *operands)
 
 
@@ -182,8 +187,10 @@ class _Attend(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor, grad_attention: Tensor) -> Any:
         inputs = (*ctx.settings, *ctx.saved_tensors)
         grads = (grad, grad_attention if ctx.get_attention else None)
-        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
-            return (None,) * 6 + _differentiable_grads(ctx.relation, *grads, *_unpacked(*inputs))
+        if (
+            torch.is_grad_enabled() or is_transformed(*grads)
+        ) and not torch.compiler.is_compiling():
+            return (None,) * 6 + _differentiable_grads(ctx.relation, *grads, *inputs)
         found = iter(_attention_backward(ctx.relation, *grads, *inputs))
         return (None,) * 6 + tuple([x if x is None else next(found) for x in inputs[4:]])
 
@@ -200,33 +207,42 @@ def composed_softmax(
     return edge_softmax(relation, scores if attn is None else (scores * attn).sum(-1, keepdim=True))
 
 
-def _composed(relation: Relation, operands: Operands, settings: Settings) -> tuple[Tensor, Tensor]:
+def _composed(
+    relation: Relation, score: str, constant: float, dropout: float, key: Tensor | None, *given: Any
+) -> tuple[Tensor, Tensor]:
+    operands = Operands._make(x if x is None else widened(x) for x in given)
     src, dst, _, attn, weights = operands
-    values, constant = operands.messages(), settings.constant
-    if settings.score == "dot":
-        shares = edge_softmax(relation, constant * sddmm(relation, "dot", src, dst))
+    if score == "dot":
+        scores = constant * combine_on_edges(relation, "dot", src, "u", dst, "v")
     else:
-        shares = composed_softmax(relation, src, dst, torch.nn.LeakyReLU(constant), attn)
-    if settings.dropout:
+        sums = combine_on_edges(relation, "add", src, "u", dst, "v")
+        scores = torch.nn.functional.leaky_relu(sums, constant)
+        scores = scores if attn is None else (scores * attn).sum(-1, keepdim=True)
+    shares = softmax_on_edges(relation, scores, "v")
+    if key is not None and is_transformed():
+        # A tracer would keep the key's value, and with it one draw for all later calls.
+        shares = torch.nn.functional.dropout(shares, dropout)
+    elif key is not None:
         eids = torch.arange(relation.num_edges, device=relation.device)
+        settings = Settings(score, constant, dropout, int(key))
         shares = shares * reference.dropout_factors(eids, shares, settings)[..., None]
-    shares = (shares if weights is None else shares * weights[..., None]).to(values.dtype)
-    return spmm(relation, "mul", "sum", values, shares), shares
+    shares = shares if weights is None else shares * weights[..., None]
+    out = sum_messages(relation, "v", "mul", operands.messages(), shares, False)
+    dtype = Operands(*given).messages().dtype
+    return out.to(dtype), shares.to(dtype)
 
 
 def _differentiable_grads(
-    relation: Relation,
-    grad: Tensor,
-    grad_attention: Tensor | None,
-    operands: Operands,
-    settings: Settings,
+    relation: Relation, grad: Tensor, grad_attention: Tensor | None, *inputs: Any
 ) -> tuple[Tensor | None, ...]:
-    # Views, so that an operand that was computed from another adds nothing to that one's gradient.
-    views = Operands._make(x if x is None else x.view_as(x) for x in operands)
-    out, shares = _composed(relation, views, settings)
+    # Unwatched, so that the dropout of the forward pass is drawn again.
+    with torch.enable_grad(), unwatched():
+        # Views, so that an operand computed from another adds nothing to that one's gradient.
+        views = [x if x is None else x.view_as(x) for x in inputs[4:]]
+        out, shares = _composed(relation, *inputs[:4], *views)
     results, grads = [out], [grad]
     if grad_attention is not None and shares.requires_grad:
         results, grads = [out, shares], [grad, grad_attention]
     wanted = [x for x in views if x is not None and x.requires_grad]
-    found = iter(torch.autograd.grad(results, wanted, grads, create_graph=True))
+    found = iter(torch.autograd.grad(results, wanted, grads, create_graph=torch.is_grad_enabled()))
     return tuple(next(found) if x is not None and x.requires_grad else None for x in views)

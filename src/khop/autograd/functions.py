@@ -1,15 +1,20 @@
 """The derivatives of the launchers. A backward pass only applies these same functions."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from khop.autograd import launch
+from khop.autograd import composite, launch
 from khop.autograd.broadcast import sum_to
+from khop.kernels.reference._shared import widened
+from khop.runtime.watchers import is_transformed
 from khop.structure import Relation
 from khop.structure.tracing import copy_degrees
 
+_Launcher = Callable[..., Tensor]
 _OTHER_END = {"u": "v", "v": "u"}
 
 
@@ -39,7 +44,12 @@ class SumMessages(torch.autograd.Function):
         if ctx.mean:
             wide = torch.promote_types(grad.dtype, torch.float32)
             degrees = copy_degrees(relation, into == "u", wide).clamp(min=1)
-            grad = (grad / degrees.view(-1, *[1] * (grad.ndim - 1))).to(grad.dtype)
+            shares = grad / degrees.view(-1, *[1] * (grad.ndim - 1))
+            # float16 would lose small shares that a sum or a factor is about to make large again.
+            if grad.dtype == torch.float16 and ctx.lhs_shape is not None:
+                grad, node, edge = shares, *[x if x is None else x.float() for x in (node, edge)]
+            else:
+                grad = shares.to(grad.dtype)
         grad_node = grad_edge = None
         if ctx.needs_input_grad[3]:
             grad_node = _deliver(relation, grad, into, edge, "e", origin, ctx.lhs_shape)
@@ -148,24 +158,63 @@ class SoftmaxOnEdges(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         """Apply the softmax's Jacobian: weights * (grad - the weighted mean of grad)."""
-        (weights,) = ctx.saved_tensors
-        mean = _sum(ctx.relation, ctx.over, "copy", None, weights * grad, False)
-        centred = _combine(ctx.relation, "add", grad, "e", -mean, ctx.over)
+        weights, grad = widened(ctx.saved_tensors[0]), widened(grad)
+        mean = sum_messages(ctx.relation, ctx.over, "copy", None, weights * grad, False)
+        centred = combine_on_edges(ctx.relation, "add", grad, "e", -mean, ctx.over)
         return None, weights * centred, None
 
 
-# A backward pass records nothing unless it is itself differentiated. It then skips ``apply``,
-# which costs more than the kernel on a small graph.
-def _sum(*args: Any) -> Tensor:
-    return (SumMessages.apply if torch.is_grad_enabled() else launch.sum_messages)(*args)
+def sum_messages(
+    relation: Relation, into: str, op: str, node: Tensor | None, edge: Tensor | None, mean: bool
+) -> Tensor:
+    """Run ``launch.sum_messages`` so that every kind of derivative and tracer follows it."""
+    run = _chosen(composite.sum_messages, launch.sum_messages, node, edge)
+    return (run or SumMessages.apply)(relation, into, op, node, edge, mean)
 
 
-def _combine(*args: Any) -> Tensor:
-    return (CombineOnEdges.apply if torch.is_grad_enabled() else launch.combine_on_edges)(*args)
+def combine_on_edges(
+    relation: Relation, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str
+) -> Tensor:
+    """Likewise for ``launch.combine_on_edges``."""
+    run = _chosen(composite.combine_on_edges, launch.combine_on_edges, lhs, rhs)
+    return (run or CombineOnEdges.apply)(relation, op, lhs, lhs_at, rhs, rhs_at)
 
 
-def _route(*args: Any) -> Tensor:
-    return (RouteWinners.apply if torch.is_grad_enabled() else launch.route_winners)(*args)
+def softmax_on_edges(relation: Relation, scores: Tensor, over: str) -> Tensor:
+    """Likewise for ``launch.softmax_on_edges``."""
+    run = _chosen(composite.softmax_on_edges, launch.softmax_on_edges, scores)
+    return (run or SoftmaxOnEdges.apply)(relation, scores, over)
+
+
+def select_messages(
+    relation: Relation,
+    op: str,
+    node: Tensor | None,
+    edge: Tensor | None,
+    largest: bool,
+    finite: bool,
+) -> Tensor:
+    """Likewise for the values of ``launch.select_messages``."""
+    run = composite.select_messages if is_transformed(node, edge) else SelectMessages.apply
+    return run(relation, op, node, edge, largest, finite)
+
+
+def _route(relation: Relation, winners: Tensor, values: Tensor, place: str, back: bool) -> Tensor:
+    run = _chosen(composite.route_winners, launch.route_winners, values)
+    return (run or RouteWinners.apply)(relation, winners, values, place, back)
+
+
+def _chosen(
+    visible: _Launcher, bare: _Launcher, first: Tensor | None, second: Tensor | None = None
+) -> _Launcher | None:
+    """Return the launcher for these operands, or ``None`` if autograd has to record the call."""
+    if is_transformed(first, second):
+        return visible
+    # ``apply`` costs more than the kernel on a small graph.
+    is_recorded = torch.is_grad_enabled() and (
+        (first is not None and first.requires_grad) or (second is not None and second.requires_grad)
+    )
+    return None if is_recorded else bare
 
 
 def remember_ends(
@@ -212,7 +261,7 @@ def _deliver(
         grad, factor = sum_to(grad * factor, shape), None
     node, edge = (factor, grad) if grad_at == "e" else (grad, factor)
     op = "copy" if factor is None else "mul"
-    return sum_to(_sum(relation, at, op, node, edge, False), shape)
+    return sum_to(sum_messages(relation, at, op, node, edge, False), shape)
 
 
 def _deliver_to_edges(
@@ -227,13 +276,18 @@ def _deliver_to_edges(
         grad = sum_to(grad, shape)
         if grad_at == "e":
             return grad
-        return _combine(relation, "copy", grad, grad_at, None, "e")
+        return combine_on_edges(relation, "copy", grad, grad_at, None, "e")
     # Trailing axes that would be summed away are a dot product, which never makes them per edge.
     kept = len(shape)
     while kept and shape[kept - 1] == 1 and grad.shape[kept] == factor.shape[kept]:
         kept -= 1
     if kept == len(shape):
-        return sum_to(_combine(relation, "mul", grad, grad_at, factor, factor_at), shape)
-    lhs, rhs = grad.flatten(kept + 1), factor.flatten(kept + 1)
-    dots = _combine(relation, "dot", lhs, grad_at, rhs, factor_at)
+        return sum_to(combine_on_edges(relation, "mul", grad, grad_at, factor, factor_at), shape)
+    lhs, rhs = _merged_after(grad, kept), _merged_after(factor, kept)
+    dots = combine_on_edges(relation, "dot", lhs, grad_at, rhs, factor_at)
     return sum_to(dots.view(*dots.shape[:-1], *shape[kept:]), shape)
+
+
+def _merged_after(values: Tensor, axis: int) -> Tensor:
+    # Not ``flatten``, which the gradients of ``is_grads_batched`` lack.
+    return values.reshape(*values.shape[: axis + 1], math.prod(values.shape[axis + 1 :]))

@@ -4,9 +4,15 @@ import torch
 from torch import Tensor
 
 from khop.autograd.broadcast import aligned
-from khop.autograd.functions import CombineOnEdges, SelectMessages, SoftmaxOnEdges, SumMessages
+from khop.autograd.functions import (
+    combine_on_edges,
+    select_messages,
+    softmax_on_edges,
+    sum_messages,
+)
 from khop.autograd.launch import count_at
 from khop.errors import DGLError
+from khop.kernels.reference._shared import combine, widened
 from khop.structure import Relation
 
 BINARY = ("add", "sub", "mul", "div", "dot")
@@ -35,19 +41,21 @@ def spmm(
     Returns:
         (num_dst, ...), with the broadcast feature shape.
     """
+    narrow = None
     if op == "copy_lhs":
         op, node, edge = "copy", checked(relation, node, "u"), None
     elif op == "copy_rhs":
         op, node, edge = "copy", None, checked(relation, edge, "e")
     elif op in ("add", "sub", "mul", "div"):
-        op, node, edge = _binary(op, checked(relation, node, "u"), checked(relation, edge, "e"))
+        node, edge = checked(relation, node, "u"), checked(relation, edge, "e")
+        op, node, edge, narrow = _binary(op, node, edge)
     else:
         raise DGLError(f"Unknown message operator {op!r}: use add, sub, mul, div or a copy.")
     if reduce in ("sum", "mean"):
-        return SumMessages.apply(relation, "v", op, node, edge, reduce == "mean")
+        return rounded(sum_messages(relation, "v", op, node, edge, reduce == "mean"), narrow)
     if reduce in ("max", "min"):
         finite = finite or relation.num_edges == 0
-        return SelectMessages.apply(relation, op, node, edge, reduce == "max", finite)
+        return rounded(select_messages(relation, op, node, edge, reduce == "max", finite), narrow)
     raise DGLError(f"Unknown reducer {reduce!r}: use sum, mean, max or min.")
 
 
@@ -69,24 +77,34 @@ def sddmm(
         return _on_edges(relation, checked(relation, values, at), at)
     if op not in BINARY:
         raise DGLError(f"Unknown edge operator {op!r}: use add, sub, mul, div, dot or a copy.")
-    op, lhs, rhs = edge_operands(relation, op, lhs, rhs, lhs_at, rhs_at)
+    op, lhs, rhs, narrow = edge_operands(relation, op, lhs, rhs, lhs_at, rhs_at)
     if lhs_at != rhs_at:
-        return CombineOnEdges.apply(relation, op, lhs, lhs_at, rhs, rhs_at)
-    values = lhs + rhs if op == "add" else lhs * rhs
-    return _on_edges(relation, values.sum(-1, keepdim=True) if op == "dot" else values, lhs_at)
+        return rounded(combine_on_edges(relation, op, lhs, lhs_at, rhs, rhs_at), narrow)
+    if op == "dot":
+        lhs, rhs, narrow = widened(lhs), widened(rhs), lhs.dtype
+    return _on_edges(relation, rounded(combine(op, lhs, rhs), narrow), lhs_at)
 
 
 def edge_operands(
     relation: Relation, op: str, lhs: Tensor | None, rhs: Tensor | None, lhs_at: str, rhs_at: str
-) -> tuple[str, Tensor, Tensor]:
-    """Return a binary operator as "add", "mul" or "dot", with its checked and aligned operands."""
-    op, lhs, rhs = _binary(op, checked(relation, lhs, lhs_at), checked(relation, rhs, rhs_at))
-    return "mul" if op == "dot" and lhs.ndim == 1 else op, lhs, rhs
+) -> tuple[str, Tensor, Tensor, torch.dtype | None]:
+    """Return a binary operator as "add", "mul" or "dot", with its checked and aligned operands.
+
+    Last comes the dtype that the result must be ``rounded`` to, if the operands were widened.
+    """
+    lhs, rhs = checked(relation, lhs, lhs_at), checked(relation, rhs, rhs_at)
+    op, lhs, rhs, narrow = _binary(op, lhs, rhs)
+    return "mul" if op == "dot" and lhs.ndim == 1 else op, lhs, rhs, narrow
+
+
+def rounded(values: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """Return ``values`` in ``dtype``, if that is given."""
+    return values if dtype is None else values.to(dtype)
 
 
 def edge_softmax(relation: Relation, scores: Tensor, over: str = "v") -> Tensor:
     """Normalise ``scores`` (E, ...) among edges that share their end ``over``, "u" or "v"."""
-    return SoftmaxOnEdges.apply(relation, checked(relation, scores, "e"), over)
+    return softmax_on_edges(relation, checked(relation, scores, "e"), over)
 
 
 def checked(relation: Relation, values: Tensor | None, at: str) -> Tensor:
@@ -121,10 +139,10 @@ def autocast(values: Tensor) -> Tensor:
 
 
 def _on_edges(relation: Relation, values: Tensor, at: str) -> Tensor:
-    return values if at == "e" else CombineOnEdges.apply(relation, "copy", values, at, None, "e")
+    return values if at == "e" else combine_on_edges(relation, "copy", values, at, None, "e")
 
 
-def _binary(op: str, lhs: Tensor, rhs: Tensor) -> tuple[str, Tensor, Tensor]:
+def _binary(op: str, lhs: Tensor, rhs: Tensor) -> tuple[str, Tensor, Tensor, torch.dtype | None]:
     """Align two operands, and rewrite subtraction and division in terms of add and mul."""
     if lhs.dtype != rhs.dtype:
         lhs, rhs = autocast(lhs), autocast(rhs)
@@ -135,11 +153,13 @@ def _binary(op: str, lhs: Tensor, rhs: Tensor) -> tuple[str, Tensor, Tensor]:
             "A dot product needs equal last sizes, but the feature shapes are "
             f"{tuple(lhs.shape[1:])} and {tuple(rhs.shape[1:])}."
         )
+    narrow = None
     if op == "sub":
         op, rhs = "add", -rhs
     elif op == "div":
-        op, rhs = "mul", rhs.reciprocal()
+        # A half's reciprocal may overflow, and would round the quotient twice.
+        op, lhs, rhs, narrow = "mul", widened(lhs), widened(rhs).reciprocal(), lhs.dtype
     elif lhs is rhs and torch.compiler.is_dynamo_compiling():
         # Dynamo cannot trace a Function that is given one tensor twice.
         rhs = rhs.view_as(rhs)
-    return op, *aligned(lhs, rhs)
+    return op, *aligned(lhs, rhs), narrow

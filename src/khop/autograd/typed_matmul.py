@@ -10,6 +10,7 @@ from khop.autograd.operators import autocast
 from khop.errors import DGLError
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import typed_matmul as reference
+from khop.runtime.watchers import is_transformed
 from khop.structure import index_dtype
 from khop.structure.ids import copied
 
@@ -44,7 +45,33 @@ def typed_matmul(segments: Segments, x: Tensor, weights: Tensor) -> Tensor:
             "The rows and the weights must share a floating dtype and a device, but are "
             f"{x.dtype} on {x.device} and {weights.dtype} on {weights.device}."
         )
-    return _Multiply.apply(segments, x, weights)
+    return _multiply(segments, x, weights)
+
+
+def _multiply(segments: Segments, x: Tensor, weights: Tensor) -> Tensor:
+    if not is_transformed(x, weights):
+        return _Multiply.apply(segments, x, weights)
+    count, blocks, depth, width = weights.shape
+    parts = _split(segments, x, blocks, depth)
+    empty = x.new_empty((blocks, 0, width))
+    out = torch.cat([empty, *[parts[t] @ weights[t] for t in range(count)]], 1)
+    out = out.transpose(0, 1).reshape(x.shape[0], blocks * width)
+    return out if segments.rows is None else out.index_select(0, segments.rows.argsort())
+
+
+def _sum_outer(segments: Segments, x: Tensor, y: Tensor, shape: torch.Size) -> Tensor:
+    if not is_transformed(x, y):
+        return _SumOuter.apply(segments, x, y, shape)
+    _, blocks, depth, width = shape
+    pairs = zip(_split(segments, x, blocks, depth), _split(segments, y, blocks, width), strict=True)
+    return torch.stack([left.transpose(1, 2).bmm(right) for left, right in pairs])
+
+
+def _split(segments: Segments, x: Tensor, blocks: int, width: int) -> tuple[Tensor, ...]:
+    """Return each type's rows of ``x`` (N, B * W) as (B, n, W)."""
+    ordered = x if segments.rows is None else x.index_select(0, segments.rows)
+    by_block = ordered.reshape(x.shape[0], blocks, width).transpose(0, 1)
+    return by_block.split_with_sizes(segments.indptr.diff().tolist(), 1)
 
 
 def _in_blocks(x: Tensor, blocks: int, width: int) -> Tensor:
@@ -67,8 +94,8 @@ class _Multiply(torch.autograd.Function):
         _, for_x, for_weights = ctx.needs_input_grad
         return (
             None,
-            _Multiply.apply(ctx.segments, grad, weights.mT) if for_x else None,
-            _SumOuter.apply(ctx.segments, x, grad, ctx.shape) if for_weights else None,
+            _multiply(ctx.segments, grad, weights.transpose(2, 3)) if for_x else None,
+            _sum_outer(ctx.segments, x, grad, ctx.shape) if for_weights else None,
         )
 
 
@@ -86,7 +113,7 @@ class _SumOuter(torch.autograd.Function):
         _, for_x, for_y, _ = ctx.needs_input_grad
         return (
             None,
-            _Multiply.apply(ctx.segments, y, grad.mT) if for_x else None,
-            _Multiply.apply(ctx.segments, x, grad) if for_y else None,
+            _multiply(ctx.segments, y, grad.transpose(2, 3)) if for_x else None,
+            _multiply(ctx.segments, x, grad) if for_y else None,
             None,
         )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from khop import kernels
 from khop.kernels.dispatch import is_gpu
+from khop.runtime.watchers import is_plain
 from khop.structure import as_ids, check_range
 
 # Below this many values PyTorch is as quick as a kernel, and Numba need not be imported.
@@ -74,11 +75,10 @@ class TensorFeature(Feature):
 def take_rows(table: Any, ids: Tensor) -> Tensor:
     """Return the rows ``ids`` (K,) of ``table`` (N, ...); differentiable."""
     ids = ids.to(table.device)
-    if torch.compiler.is_dynamo_compiling() or type(table) not in (Tensor, torch.nn.Parameter):
+    if not is_plain(table, ids):
         return table.index_select(0, ids)
     is_left_to_pytorch = (
-        table.layout != torch.strided
-        or (table.requires_grad and torch.is_grad_enabled())
+        (table.requires_grad and torch.is_grad_enabled())
         or not table.is_contiguous()
         or ids.shape[0] * table.stride(0) < _FEW
     )

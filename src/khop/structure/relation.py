@@ -12,6 +12,7 @@ from torch import Tensor
 from khop import kernels
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
+from khop.runtime.watchers import is_plain, is_transformed, unwatched
 from khop.structure.ids import cast, index_dtype
 
 FORMATS = ("coo", "csr", "csc")
@@ -56,6 +57,8 @@ class Relation:
     """Whether a caller gave compressed arrays without edge ids, and so gets none back."""
     is_share = False
     """Whether its sources have further edges, which cooperating ranks hold."""
+    _is_traced = False
+    """Whether it was made under a tracer or transform, whose inputs its arrays may depend on."""
 
     def __init__(
         self,
@@ -75,7 +78,11 @@ class Relation:
         self.extent = second.new_empty_strided((0, num_src, num_dst), (1, 1, 1))
         native = (first, second) if layout == "coo" else Compressed(first, second, eids)
         self._cache: dict[Hashable, Any] = {layout: native}
-        if not torch.compiler.is_dynamo_compiling():
+        if torch.compiler.is_dynamo_compiling():
+            return
+        if is_transformed(second):
+            self._is_traced = True
+        else:
             _by_address[first.data_ptr(), second.data_ptr()] = self
 
     @classmethod
@@ -157,9 +164,14 @@ class Relation:
         """Return ``build()``, which depends on the structure alone, computing it only once."""
         value = self._cache.get(key)
         if value is None:
-            # What is built during inference must still serve a later training step.
+            # What is built during inference or tracing must still serve a later training step.
             with torch.inference_mode(False):
-                value = self._cache[key] = build()
+                if torch.compiler.is_dynamo_compiling() or is_plain() or self._is_traced:
+                    value = build()
+                else:
+                    with unwatched():
+                        value = build()
+            self._cache[key] = value
         return value
 
     def has(self, layout: str) -> bool:

@@ -1,8 +1,8 @@
 """Make functions of a relation opaque to ``torch.compile``.
 
 Dynamo cannot follow a kernel or the building of a format. While it traces, such a function turns
-into a ``torch.library`` operator on the relation's arrays. Eager calls skip that dispatch, which
-costs more than the work on a small graph.
+into a ``torch.library`` operator on the relation's arrays, and so it does for a dispatch mode.
+Other calls skip that dispatch, which costs more than the work on a small graph.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor
 
+from khop.runtime.watchers import count_modes
 from khop.structure.ids import copied
 from khop.structure.relation import Relation
 
@@ -54,7 +55,7 @@ def relation_op(signature: str, fake: Callable[..., Any]) -> Callable[[_Function
         operator = getattr(torch.ops.khop, name).default
 
         def call(relation: Relation, *args: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling():
+            if torch.compiler.is_dynamo_compiling() or count_modes():
                 return operator(relation.layout, *relation.arrays, relation.extent, *args)
             return function(relation, *args)
 

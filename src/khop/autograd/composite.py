@@ -1,0 +1,109 @@
+"""The launchers again, in operators that PyTorch can trace, batch and differentiate by itself.
+
+They serve wherever ``watchers.is_transformed`` holds, and store a message for each edge. Nothing
+is changed in place, and no shape depends on a value.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from khop.autograd.launch import count_at
+from khop.kernels.reference import spmm_extreme
+from khop.kernels.reference._shared import combine, rows_at, widened
+from khop.structure import Relation
+
+
+def sum_messages(
+    relation: Relation, into: str, op: str, node: Tensor | None, edge: Tensor | None, mean: bool
+) -> Tensor:
+    """See ``launch.sum_messages``."""
+    sent, dtype = _messages(relation, op, node, "u" if into == "v" else "v", edge)
+    total = _sum_at(relation, into, sent)
+    if mean:
+        total = total / _by_row(relation.degrees(into == "u").clamp(min=1), total)
+    return total.to(dtype)
+
+
+def select_messages(
+    relation: Relation,
+    op: str,
+    node: Tensor | None,
+    edge: Tensor | None,
+    largest: bool,
+    finite: bool,
+) -> Tensor:
+    """Return the values of ``launch.select_messages``. The lowest edge id wins a tie."""
+    sent, dtype = _messages(relation, op, node, "u", edge)
+    known, count = sent.detach(), relation.num_edges
+    loser = -math.inf if largest else math.inf
+    best = _extreme_at(relation, "v", known, "amax" if largest else "amin", loser)
+    wins = (known == _on_edges(relation, best, "v")) | known.isnan()
+    eids = _by_row(torch.arange(count, device=sent.device), sent)
+    winners = _extreme_at(relation, "v", torch.where(wins, eids, count), "amin", count)
+    values = torch.cat([sent, sent.new_full((1, *sent.shape[1:]), loser)]).gather(0, winners)
+    return (values.masked_fill(values.isinf(), 0) if finite else values).to(dtype)
+
+
+def route_winners(
+    relation: Relation, winners: Tensor, values: Tensor, place: str, back: bool
+) -> Tensor:
+    """See ``launch.route_winners``."""
+    rows, shape = relation.csc(), winners.shape[1:]
+    ids = rows.indices if place == "u" else rows.eids
+    winners, values = (x.reshape(x.shape[0], math.prod(shape)) for x in (winners, values))
+    if back:
+        routed = spmm_extreme.add_to_winners(winners, ids, values, count_at(relation, place))
+    else:
+        routed = spmm_extreme.take_winners(winners, ids, values)
+    return routed.reshape(routed.shape[0], *shape)
+
+
+def combine_on_edges(
+    relation: Relation, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str
+) -> Tensor:
+    """See ``launch.combine_on_edges``."""
+    values = _on_edges(relation, lhs, lhs_at)
+    if rhs is not None:
+        values = combine(op, values, _on_edges(relation, rhs, rhs_at))
+    return values.to(lhs.dtype)
+
+
+def softmax_on_edges(relation: Relation, scores: Tensor, over: str) -> Tensor:
+    """See ``launch.softmax_on_edges``."""
+    wide = widened(scores)
+    peaks = _extreme_at(relation, over, wide.detach(), "amax", -math.inf)
+    powers = (wide - _on_edges(relation, peaks, over)).exp()
+    return (powers / _on_edges(relation, _sum_at(relation, over, powers), over)).to(scores.dtype)
+
+
+def _messages(
+    relation: Relation, op: str, node: Tensor | None, node_at: str, edge: Tensor | None
+) -> tuple[Tensor, torch.dtype]:
+    """Return the widened messages (E, ...), and the dtype of the operands."""
+    if node is None:
+        assert edge is not None
+        return widened(edge), edge.dtype
+    sent = _on_edges(relation, node, node_at)
+    return sent if edge is None else combine(op, sent, widened(edge)), node.dtype
+
+
+def _on_edges(relation: Relation, values: Tensor, at: str) -> Tensor:
+    # Widened first, so that the gradient is summed before it is rounded.
+    return rows_at(widened(values), None if at == "e" else relation.coo()[at == "v"])
+
+
+def _sum_at(relation: Relation, at: str, sent: Tensor) -> Tensor:
+    zeros = sent.new_zeros((count_at(relation, at), *sent.shape[1:]))
+    return zeros.index_add(0, relation.coo()[at == "v"].long(), sent)
+
+
+def _extreme_at(relation: Relation, at: str, sent: Tensor, how: str, start: float) -> Tensor:
+    rows = _by_row(relation.coo()[at == "v"].long(), sent).expand_as(sent)
+    initial = sent.new_full((count_at(relation, at), *sent.shape[1:]), start)
+    return initial.scatter_reduce(0, rows, sent, how)
+
+
+def _by_row(values: Tensor, like: Tensor) -> Tensor:
+    return values.view(-1, *[1] * (like.ndim - 1))

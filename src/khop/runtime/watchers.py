@@ -1,0 +1,78 @@
+"""Tell when PyTorch needs to see each step of a computation.
+
+A kernel reads and writes bare memory. Tracers, ``torch.func``, forward derivatives, dispatch modes
+and tensor subclasses see nothing of that, so while one is at work a fast path must stand aside.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing
+from torch._C import _len_torch_dispatch_stack as count_modes
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.utils import _python_dispatch
+
+_ORDINARY = (Tensor, torch.nn.Parameter)
+_TRACING_MODES = tuple(torch._C._TorchDispatchModeKey.__members__.values())
+
+
+def is_plain(*values: Any) -> bool:
+    """Say whether nothing is watching, and each tensor among ``values`` is just its memory.
+
+    Only then may a kernel or a pooled buffer stand in for PyTorch's operators. Strides and
+    ``requires_grad`` are the caller's to check. It is false while ``torch.compile`` traces.
+    """
+    return not (is_dynamo_compiling() or count_modes() or is_transformed(*values))
+
+
+def is_transformed(*values: Any) -> bool:
+    """Say whether work on ``values`` must be made of PyTorch's own differentiable operators.
+
+    ``torch.compile`` and modes that only observe, such as a counter of operations, do not ask for
+    that: they can be shown khop's autograd functions and registered operators.
+    """
+    if is_dynamo_compiling():
+        return False
+    if _are_functorch_transforms_active() or is_recording():
+        return True
+    for value in values:
+        if isinstance(value, Tensor) and (
+            type(value) not in _ORDINARY
+            or not _has_storage(value)
+            or value.is_neg()
+            or value.is_conj()
+            or value._is_zerotensor()
+            or (
+                forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None
+            )
+        ):
+            return True
+    return False
+
+
+def is_recording() -> bool:
+    """Say whether ``torch.jit.trace``, ``make_fx``, ``torch.export`` or fake tensors are active."""
+    if _is_tracing():
+        return True
+    if not (count_modes() or _python_dispatch._is_in_torch_dispatch_mode):
+        return False
+    return torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch) or any(
+        torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES
+    )
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """Hide the work inside from every watcher, so that its results can outlive them."""
+    trace = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[arg-type]
+    try:
+        with _python_dispatch._disable_current_modes(), temporarily_clear_interpreter_stack():
+            yield
+    finally:
+        torch._C._set_tracing_state(trace)
