@@ -9,8 +9,9 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
+from khop.runtime.watchers import is_plain
+
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
-_PLAIN = (Tensor, torch.nn.Parameter)
 _OLDEST_TRITON = (3, 6)
 
 # Tests set this to send CPU tensors down the GPU's path, where Triton's interpreter runs them.
@@ -54,19 +55,12 @@ def dispatched(reference: _Kernel) -> _Kernel:
     def kernel(first: Tensor, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(kernel)(first, *args, **kwargs)
-        if not (first.is_cpu or first.is_cuda):
+        if not ((first.is_cpu or first.is_cuda) and is_plain(first, *args)):
             return reference(first, *args, **kwargs)
-        twin, stored = on_gpu if _interpreting else on_cpu, [first, *args]
-        for place, value in enumerate(stored):
-            if isinstance(value, Tensor):
-                if type(value) not in _PLAIN:
-                    # A subclass, such as a fake tensor, may have no memory to point at.
-                    return reference(first, *args, **kwargs)
-                if value._is_zerotensor():
-                    # Nor has a gradient that autograd only marks as zero, as that of `sgn` is.
-                    stored[place] = value.clone()
-                if value.is_cuda:
-                    twin = on_gpu
-        return twin()(*stored, **kwargs)
+        twin = on_gpu if _interpreting or first.is_cuda else on_cpu
+        for value in args:
+            if isinstance(value, Tensor) and value.is_cuda:
+                twin = on_gpu
+        return twin()(first, *args, **kwargs)
 
     return cast(_Kernel, kernel)
