@@ -12,14 +12,17 @@ from khop import autograd
 from khop.autograd import across
 from khop.core.buckets import call_udf, reduce_by_degree
 from khop.core.builtins import BuiltinMessage, BuiltinReducer
+from khop.core.edge_frames import EdgeFrame, EndFrame
 from khop.core.frame import Frame
 from khop.core.names import NID, CanonicalEtype
 from khop.core.udf import EdgeBatch, NodeBatch
 from khop.errors import DGLError
+from khop.fusion import call as fusion
 from khop.structure import Relation
 from khop.structure.tracing import copy_ends
 
-MessageFunction = BuiltinMessage | Callable[[EdgeBatch], Mapping[str, Tensor]]
+UserMessage = Callable[[EdgeBatch], Mapping[str, Tensor]]
+MessageFunction = BuiltinMessage | UserMessage
 NodeFunction = Callable[[NodeBatch], Mapping[str, Tensor]]
 ReduceFunction = BuiltinReducer | NodeFunction
 
@@ -58,10 +61,11 @@ class Flow:
             and message.rhs_field in self.frames[message.rhs_at]
         )
 
-    def send(self, message: MessageFunction) -> Mapping[str, Tensor]:
-        """Return the messages (E, ...) by field."""
+    def send(self, message: MessageFunction, needed_by: str | None = None) -> Mapping[str, Tensor]:
+        """Return the messages (E, ...) by field; a fusion report blames ``needed_by`` for them."""
         if not isinstance(message, BuiltinMessage):
-            return call_udf(message, self._edge_batch(), "message")
+            call = self._fuse(message)
+            return self._call_plainly(message) if call is None else call.stored(needed_by)
         lhs, rhs = self._operands(message)
         if message.op == "copy_lhs" and not lhs.is_floating_point():
             return {message.out_field: self._gathered(message.lhs_at)[message.lhs_field]}
@@ -85,7 +89,7 @@ class Flow:
         else:
             reduced = reduce_by_degree(
                 self.relation,
-                self.send(message),
+                self.send(message, "a reducer of your own"),
                 reducer,
                 self.frames["v"],
                 self.etype[2],
@@ -109,7 +113,14 @@ class Flow:
             if places == "eu" and op in ("add", "mul"):
                 edge, node = self._operands(message)
                 return autograd.spmm(self.relation, op, reducer.name, node, edge, finite)
-        sent = self.send(message)
+        if isinstance(message, BuiltinMessage):
+            sent = self.send(message)
+        elif (call := self._fuse(message)) is None:
+            sent = self._call_plainly(message)
+        elif (values := call.reduced(reducer.msg_field, reducer.name, finite)) is None:
+            sent = call.stored()
+        else:
+            return values
         if reducer.msg_field not in sent:
             raise DGLError(f"The reducer reads {reducer.msg_field!r}, but got only {list(sent)}.")
         edge = sent[reducer.msg_field]
@@ -124,9 +135,30 @@ class Flow:
             return self.frames["e"]
         return self.frames[at].take(copy_ends(self.relation, at == "u", torch.int64))
 
-    def _edge_batch(self) -> EdgeBatch:
+    def _call_plainly(self, message: UserMessage) -> Mapping[str, Tensor]:
         frames = (self._gathered("u"), self._gathered("v"), self.frames["e"])
-        return EdgeBatch(self.etype, frames, self._edge_ids)
+        return call_udf(message, EdgeBatch(self.etype, frames, self._edge_ids), "message")
+
+    def _fuse(self, message: UserMessage) -> fusion.Call | None:
+        """Call ``message`` with deferred tensors, unless nothing can be gained by it."""
+        call = fusion.start(self.relation, message)
+        if call is None:
+            return None
+
+        def find_ids() -> tuple[Tensor, Tensor, Tensor]:
+            src, dst, eids = map(call.mark, self._edge_ids())
+            return src, dst, eids
+
+        def batch() -> EdgeBatch:
+            src, dst = self.relation.coo()
+            at_src = EndFrame(call, "u", self.frames["u"], src)
+            at_dst = EndFrame(call, "v", self.frames["v"], dst)
+            frames = (at_src, at_dst, EdgeFrame(call, self.frames["e"]))
+            return EdgeBatch(self.etype, frames, find_ids)
+
+        # The batch is gone when the function returns, so that the call can tell who holds a message.
+        call.run(lambda: call_udf(message, batch(), "message"))
+        return call
 
     def _edge_ids(self) -> tuple[Tensor, Tensor, Tensor]:
         src = copy_ends(self.relation, True, self.idtype)
