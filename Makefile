@@ -1,22 +1,45 @@
 PYTHON ?= python3
-BIN := .venv/bin
-INSTALLED := .venv/installed
+VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
+EXTRA ?= dev
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
+# Each test process gets one thread; the tests of threading ask for more themselves.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+AVX2_ONLY := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+bmi,+bmi2,+f16c,+fma \
+	ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2
 
-.PHONY: install demo test lint manual bench
+.PHONY: install demo test test-slow test-avx2 test-lowest wheels platforms lint manual bench
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml compat/pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]" --editable ./compat
+$(INSTALLED): pyproject.toml compat/pyproject.toml $(CONSTRAINTS)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable ".[$(EXTRA)]" --editable ./compat
 	touch $@
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
-# Each test process gets one thread; the tests of threading ask for more themselves.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
+
+# The quick tier, as on an x86-64 processor without AVX-512.
+test-avx2: $(INSTALLED)
+	$(AVX2_ONLY) $(PYTEST) -m "not slow"
+
+# The quick tier, with the lowest versions that khop allows.
+test-lowest:
+	$(MAKE) test PYTHON=python3.10 VENV=build/lowest CONSTRAINTS=constraints-lowest.txt EXTRA=test
+
+wheels: $(INSTALLED)
+	$(BIN)/python tools/check_wheels.py
+
+platforms: $(INSTALLED)
+	$(BIN)/python tools/check_platforms.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

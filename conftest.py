@@ -35,6 +35,16 @@ def pytest_ignore_collect(collection_path, config):
     return (among_tests and is_helper) or None
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Whatever takes the GPU's path is slow, since it runs in Triton's interpreter or compiler."""
+    for item in items:
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        is_in_folder = item.path.is_relative_to(config.rootpath / "tests" / "gpu")
+        if is_in_folder or backend == "gpu" or "gpu" in item.fixturenames:
+            item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def _seeded(doctest_namespace):
     doctest_namespace.update(khop=khop, torch=torch)

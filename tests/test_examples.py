@@ -9,6 +9,7 @@ import pytest
 
 from distributed.launching import PATIENT, run, torchrun
 
+pytestmark = pytest.mark.slow
 EXAMPLES = pathlib.Path(__file__).parents[1] / "examples"
 
 

@@ -43,6 +43,7 @@ def test_seed_restarts_the_keys():
         khop.seed(1.5)
 
 
+@pytest.mark.slow
 def test_torch_seeds_the_keys_until_seed_is_called():
     program = (
         "import torch, khop.rng as r\n"

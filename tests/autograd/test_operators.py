@@ -125,6 +125,7 @@ def test_bad_operands_are_refused(relation, node, edge, message):
         autograd.spmm(relation, "mul", "sum", node, edge)
 
 
+@pytest.mark.slow
 def test_operators_compile_whole_and_serve_new_relations():
     def model(relation, x, w):
         scores = (

@@ -7,9 +7,11 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from distributed.launching import ENVIRONMENT, PATIENT, torchrun
 
-pytestmark = PATIENT
+pytestmark = [PATIENT, pytest.mark.slow]
 
 
 def test_ctrl_c_leaves_a_run_that_cooperating_ranks_resume_under_torchrun(khop, people, tmp_path):

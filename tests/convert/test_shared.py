@@ -16,6 +16,7 @@ def name():
     return f"test-{os.getpid()}"
 
 
+@pytest.mark.slow
 def test_another_process_reads_it_and_leaves_it(name):
     g = khop.heterograph({("a", "r", "b"): ([1, 0], [2, 2]), ("b", "s", "a"): []}).int()
     owner = g.shared_memory(name, ["csc"])

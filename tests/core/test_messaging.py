@@ -111,6 +111,7 @@ def test_misuse_is_explained(typed, call, message):
         call(typed)
 
 
+@pytest.mark.slow
 def test_a_users_layer_compiles_whole_and_serves_new_blocks():
     def layer(block, x):
         with block.local_scope():

@@ -22,6 +22,7 @@ def prepared(call, root):
     return root / cases.CASES[call].folder
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*has no edges, and is left out", "error:The cache of")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:rdflib")
 @pytest.mark.parametrize("call", cases.CASES)

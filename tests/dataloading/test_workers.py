@@ -44,6 +44,7 @@ def test_batches_are_the_same_for_any_workers(name):
     assert two_epochs(*job, num_workers=1, persistent_workers=True, **FORKED) == expected
 
 
+@pytest.mark.slow
 def test_spawned_workers_give_the_same_typed_batches():
     job = (typed_graph(), {"user": range(20), "item": range(9)}, Blocks())
     options = {"multiprocessing_context": "spawn", "persistent_workers": True}
@@ -93,6 +94,7 @@ def test_a_wrong_id_is_a_dgl_error_from_threads_and_processes(options):
         list(loader)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_an_error():
     with pytest.raises(RuntimeError, match="worker"):
         list(DataLoader(random_graph(), range(9), Failing(kills=True), num_workers=2))
@@ -105,6 +107,7 @@ def held():
     return [*counts, len(multiprocessing.active_children()), maps.count("/dev/shm/")]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="counts what /proc lists")
 @pytest.mark.parametrize(
     ("sampler", "options", "times"),

@@ -38,6 +38,7 @@ def ip_config(tmp_path):
     return tmp_path / "ips"
 
 
+@pytest.mark.slow
 def test_the_launchers_commands_on_two_hosts(tmp_path):
     if not hosts.available():
         pytest.skip("Hosts cannot be made from network namespaces here")
@@ -73,6 +74,7 @@ def test_the_launchers_commands_on_two_hosts(tmp_path):
         assert [(host.processes(), host.listening()) for host in pair] == [([], [])] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "status"), [("exit_client", 0), ("killed", -9)])
 def test_servers_give_ranks_and_end_with_the_trainers(ip_config, ending, status):
     arguments = (ip_config, FOLDER / "g.json", ending)

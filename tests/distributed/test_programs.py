@@ -34,18 +34,21 @@ def test_standalone(tmp_path, monkeypatch, capsys, program):
     check_reports(capsys.readouterr().out, config, twin, 1)
 
 
+@pytest.mark.slow
 def test_todays_program_under_torchrun(tmp_path):
     config, twin = write_parts(plain_graph(), "plain", 2, tmp_path)
     printed = torchrun(tmp_path, PROGRAMS / "of_today.py", config, "cluster", KHOP_SHARE_PARTS="0")
     check_reports(printed, config, twin, 2)
 
 
+@pytest.mark.slow
 def test_a_program_of_2020_under_torchrun(tmp_path):
     config, twin = write_parts(plain_graph(), "plain", 2, tmp_path)
     printed = torchrun(tmp_path, PROGRAMS / "of_2020.py", "cluster", DGL_CONF_PATH=str(config))
     check_reports(printed, config, twin, 2)
 
 
+@pytest.mark.slow
 def test_the_example_learns_a_generated_graph():
     printed = run([sys.executable, EXAMPLE, "--epochs=1"])
     assert "A generated graph" in printed

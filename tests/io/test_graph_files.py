@@ -106,6 +106,7 @@ def test_a_refused_write_leaves_the_old_file_and_nothing_else(tmp_path, argument
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [SAMPLE]
 
 
+@pytest.mark.slow
 def test_a_write_killed_halfway_leaves_the_old_file_whole(tmp_path):
     (tmp_path / "old.bin").write_bytes(SAMPLE)
     program = (

@@ -54,6 +54,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_only_an_edit_makes_a_later_process_compile(folder):
     assert run(CALL, folder) == "[21, 31] 2"
     assert run(CALL, folder) == "[21, 31] 0"
@@ -61,12 +62,14 @@ def test_only_an_edit_makes_a_later_process_compile(folder):
     assert run(CALL, folder) == "[25, 35] 2"
 
 
+@pytest.mark.slow
 def test_kernels_run_where_nothing_can_be_written(folder):
     # A file in place of a folder stops even the superuser.
     (blocked := folder / "__pycache__").touch()
     assert run(CALL, folder, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == "[21, 31] 2"
 
 
+@pytest.mark.slow
 def test_halves_round_alike_on_a_processor_without_extensions(tmp_path):
     run(EVERY_HALF, tmp_path, NUMBA_CPU_NAME="generic")
 

@@ -11,6 +11,8 @@ import khop
 import khop.function as fn
 from khop import nn as knn
 
+pytestmark = pytest.mark.slow
+
 
 class OwnLayer(nn.Module):
     """A layer as users write one."""

@@ -92,6 +92,7 @@ def test_bfloat16_autocast(topic, case):
         assert (results[name].float() - expected).norm() <= 0.04 * expected.norm()
 
 
+@pytest.mark.slow
 @each_case("compile")
 def test_compiled(topic, case):
     torch.compiler.reset()

@@ -101,6 +101,7 @@ def run_rank(rank, folder):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_two_ranks_equal_one_process(tmp_path):
     expected = trained(SparseAdam, [first + second for first, second in READS])
     ranks = [subprocess.Popen([sys.executable, __file__, rank, tmp_path]) for rank in "01"]

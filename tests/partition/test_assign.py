@@ -57,6 +57,7 @@ def test_bad_arguments(options):
         khop.metis_partition_assignment(**{"g": plain_graph(), "k": 2, **options})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "dgl_cut"), [("musae_facebook", 0.130), ("tolokers", 0.355), ("slashdot", 0.437)]
 )

@@ -113,6 +113,7 @@ def test_communities_are_found_and_progress_is_heard(tmp_path):
         assert 0 <= shares[0] <= shares[-1] <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["musae_facebook", "tolokers", "slashdot"])
 def test_real_graphs_are_cut_a_quarter_less_than_at_random(tmp_path, real_data, name):
     g = real_graph(real_data, name)

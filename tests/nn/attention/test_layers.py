@@ -94,6 +94,7 @@ def random_block(num_src, num_dst):
     return khop.create_block((torch.randint(num_src, dst.shape), dst), num_src, num_dst)
 
 
+@pytest.mark.slow
 def test_gat_compiles_once_for_all_blocks():
     torch.compiler.reset()
     model = Model()
