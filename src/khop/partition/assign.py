@@ -1,5 +1,6 @@
 """Assign nodes to parts: METIS for a small cut, then a refinement for balance in every respect."""
 
+import importlib.util
 import itertools
 from typing import Any
 
@@ -13,6 +14,7 @@ from khop.partition.balance import Adjacency, Loads, refine
 from khop.structure.checked import as_count
 
 _PRICES = np.geomspace(0.02, 1e4, 60)
+WITHOUT_METIS = "khop's own multilevel method, since pymetis is not installed"
 
 
 def metis_partition_assignment(
@@ -64,6 +66,11 @@ def metis_partition_assignment(
     starts = (run_metis(adjacency, k, shares, mode, objtype) for shares in (None, loads.shares()))
     results = (refine(links, loads, start, k, _PRICES) for start in starts)
     return torch.from_numpy(min(results, key=lambda result: result[:2]).parts).long()
+
+
+def method_in_memory() -> str:
+    """Name what splits a graph here: "metis", or "multilevel" where pymetis is missing."""
+    return "metis" if importlib.util.find_spec("pymetis") else "multilevel"
 
 
 def check_whole_graph(g: Any) -> None:
