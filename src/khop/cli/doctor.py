@@ -9,16 +9,18 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-import khop
+from khop import __version__, convert, ops
 from khop.cli.console import show
 from khop.errors import DGLError
+from khop.partition.assign import WITHOUT_METIS, method_in_memory
 
 
-def doctor() -> None:
-    """Check devices, back ends and a clash with a real DGL. The status is 1 on a problem."""
+def check_installation() -> None:
+    """Print what works, and raise if something does not."""
     versions = ", ".join(f"{name} {_version(name)}" for name in ("torch", "numba", "pyarrow"))
-    show(f"khop {khop.__version__} on Python {platform.python_version()}, with {versions}")
+    show(f"khop {__version__} on Python {platform.python_version()}, with {versions}")
     show(f"CPU: {platform.system()} {platform.machine()}, {torch.get_num_threads()} thread(s)")
+    show(f"Partitioning: {'METIS' if method_in_memory() == 'metis' else WITHOUT_METIS}")
     problems = [*_check_kernels("cpu"), *_check_gpus(), *_check_clusters(), *_check_dgl()]
     if problems:
         raise DGLError(" ".join(problems))
@@ -34,8 +36,8 @@ def _version(distribution: str) -> str | None:
 
 def _check_kernels(device: str) -> Iterator[str]:
     try:
-        g = khop.graph(([0, 1, 2], [1, 2, 1]), device=device)
-        sums = khop.ops.copy_u_sum(g, torch.tensor([[1.0], [2.0], [4.0]], device=device))
+        g = convert.graph(([0, 1, 2], [1, 2, 1]), device=device)
+        sums = ops.copy_u_sum(g, torch.tensor([[1.0], [2.0], [4.0]], device=device))
     except Exception as error:  # A broken compiler or driver can raise anything.
         yield f"The kernels fail on {device}: {error!r:.300}."
         return

@@ -4,13 +4,11 @@ import json
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 import safetensors
 import scipy.io
 import yaml
-from typer import Argument
 
 from khop import io
 from khop.cli.console import show
@@ -28,10 +26,8 @@ _MANIFESTS = ("run.json", "graph.json", "checkpoint.json", "meta.yaml", "metadat
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth")
 
 
-def info(path: Annotated[Path, Argument(help="Any file or folder that khop reads.")]) -> None:
-    """Describe a graph, its parts, a run, a table, a data set or a file of DGL's."""
-    if not (path.is_dir() or path.is_file()):
-        raise DGLError(f"There is no file or folder {path}.")
+def show_contents(path: Path) -> None:
+    """Print what a file or folder holds."""
     try:
         lines = list(_folder(path) if path.is_dir() else _file(path))
     except (*_UNREADABLE, safetensors.SafetensorError, scipy.io.matlab.MatReadError) as error:

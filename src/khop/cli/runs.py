@@ -21,7 +21,8 @@ def train(
         Literal["node", "link"] | None, Option(help="By default node, if there is a label.")
     ] = None,
     model: Annotated[
-        Literal["sage", "gat", "rgcn"] | None, Option(help=f"By default {Options.model}.")
+        Literal["sage", "gat", "rgcn"] | None,
+        Option(help=f"The kind of layer; by default {Options.model}."),
     ] = None,
     ranks: Annotated[
         int | None, Option(min=1, max=_MOST_RANKS, metavar="K", help="Processes on this host.")
@@ -42,7 +43,7 @@ def train(
     ignore: Annotated[list[str] | None, Option(metavar="COL", help="Leave it out.")] = None,
     embeddings: Annotated[bool | None, Option(help="Learn a vector for each node.")] = None,
     hidden: Annotated[int | None, Option(help=f"The width; by default {Options.hidden}.")] = None,
-    layers: Annotated[int | None, Option(help=f"By default {Options.layers}.")] = None,
+    layers: Annotated[int | None, Option(help=f"How many; by default {Options.layers}.")] = None,
     fanout: Annotated[
         int | None, Option(help=f"Neighbours per node and layer; by default {Options.fanout}.")
     ] = None,
@@ -58,9 +59,10 @@ def train(
 ) -> None:
     """Train a model to predict the nodes' classes or their links. It also runs under torchrun."""
     given = dict(locals())
-    from khop.cli.ranks import launch  # Other commands need no process group.
-
     chosen = {name: given[name] for name in Options.__annotations__ if given[name] is not None}
+    Options(**chosen)
+    from khop.cli.ranks import launch
+
     launch(Request(graph, out, chosen, resume, overwrite, cooperative, device), ranks)
 
 
