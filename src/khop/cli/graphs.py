@@ -6,11 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from khop.cli.console import Display, show
-from khop.cli.describe import describe_partition
 from khop.errors import DGLError
-from khop.tables import EdgeTable, NodeTable, import_tables, partition_folder
-from khop.tables.naming import normal_name
-from khop.tables.rows import Rows
 
 
 def _column(text: str, *names: str) -> Any:
@@ -48,6 +44,9 @@ def import_(
     """Turn tables into a graph folder. What is not said is worked out from the files."""
     if nodes is None and (id_ or label):
         raise DGLError("--id and --label name columns of a node table, so give --nodes too.")
+    from khop.cli.describe import describe_partition
+    from khop.tables import EdgeTable, NodeTable, import_tables
+
     reading: dict[str, Any] = {
         "separator": "\t" if separator in ("tab", r"\t") else separator,
         "header": header,
@@ -72,6 +71,9 @@ def import_(
 
 def _add_kinds(settings: list[str], tables: list[tuple[Any, dict[str, str]]]) -> None:
     """Give each ``COL=KIND`` to the tables that have such a column."""
+    from khop.tables.naming import normal_name
+    from khop.tables.rows import Rows
+
     if not settings:
         return
     found = [(Rows(table).names, kinds) for table, kinds in tables if table.path]
@@ -98,6 +100,9 @@ def partition(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace parts in --out.")] = False,
 ) -> None:
     """Split a graph folder into parts of even size with few edges between them."""
+    from khop.tables import partition_folder
+    from khop.tables.naming import normal_name
+
     with Display("Partitioning") as display:
         summary = partition_folder(
             graph,
