@@ -1,6 +1,6 @@
 """Fast graph neural networks on PyTorch, with DGL's API."""
 
-import importlib
+import importlib.util
 import os
 import sys
 from typing import Any
@@ -18,50 +18,11 @@ def _is_the_command() -> bool:
     return os.path.basename(program) in ("khop", "khop.exe")
 
 
-# The command needs none of these names, and its help must not wait for PyTorch. For programs they
-# cannot load lazily: `torch.load` opens a graph only because this import has registered it.
+# The command's help must not wait for PyTorch, so there these names load on first use. Programs
+# get them now, because `torch.load` opens a graph only after this import has registered it.
 if not _is_the_command():
-    from khop import (
-        batching,
-        convert,
-        function,
-        measures,
-        ops,
-        subgraph,
-        transforms,
-        traversal,
-        utils,
-    )
-    from khop.batching import *
-    from khop.convert import *
-    from khop.core import EID, ETYPE, NID, NTYPE, DGLGraph
-    from khop.core.udf import EdgeBatch, NodeBatch
-    from khop.errors import DGLError, DGLWarning
-    from khop.measures import *
-    from khop.rng import seed
-    from khop.subgraph import *
-    from khop.transforms import *
-    from khop.traversal import *
-    from khop.utils import apply_each
-
-    __all__ = [
-        "EID",
-        "ETYPE",
-        "NID",
-        "NTYPE",
-        "DGLError",
-        "DGLGraph",
-        "DGLWarning",
-        "EdgeBatch",
-        "NodeBatch",
-        "apply_each",
-        "function",
-        "ops",
-        "seed",
-        "utils",
-    ]
-    for _package in (batching, convert, measures, subgraph, transforms, traversal):
-        __all__ += _package.__all__
+    from khop._names import *
+    from khop._names import __all__ as __all__
 
 # These load on first use, which keeps `import khop` quick.
 _LAZY_PACKAGES = (
@@ -94,8 +55,12 @@ _LAZY_NAMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LAZY_PACKAGES:
-        return importlib.import_module(f"khop.{name}")
     if name in _LAZY_NAMES:
         return getattr(importlib.import_module(f"khop.{_LAZY_NAMES[name]}"), name)
+    if name == "__all__" or (name.isidentifier() and not name.startswith("_")):
+        if importlib.util.find_spec(f"khop.{name}"):
+            return importlib.import_module(f"khop.{name}")
+        names = importlib.import_module("khop._names")
+        if name == "__all__" or name in names.__all__:
+            return getattr(names, name)
     raise AttributeError(f"module 'khop' has no attribute {name!r}")

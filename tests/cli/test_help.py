@@ -47,6 +47,18 @@ def test_another_program_run_as_a_module_gets_the_whole_library(tmp_path):
     subprocess.run([sys.executable, "-m", "other", "khop"], cwd=tmp_path, check=True)
 
 
+@pytest.mark.slow
+def test_a_script_that_is_called_khop_finds_every_name(tmp_path):
+    (tmp_path / "khop").write_text(
+        "import khop\n"
+        "assert khop.batch([khop.graph(([0], [1]))] * 2).num_nodes() == 4\n"
+        "assert not hasattr(khop, 'absent') and not hasattr(khop, 'nn.absent')\n"
+        "from khop import *\n"
+        "assert function.sum and khop.nn.GraphConv and DGLError is khop.errors.DGLError\n"
+    )
+    subprocess.run([sys.executable, "khop"], cwd=tmp_path, check=True)
+
+
 @pytest.mark.parametrize("columns", ["50", "80"])
 def test_each_summary_is_a_whole_sentence(khop, monkeypatch, columns):
     monkeypatch.setenv("COLUMNS", columns)
