@@ -6,6 +6,7 @@ import torch
 from scipy import stats
 
 import khop
+import user_samplers
 from khop import rng
 
 
@@ -59,3 +60,50 @@ def test_a_keyed_scope_leaves_the_generator_alone():
     with rng.keyed(5):
         assert [rng.next_key(), rng.next_key()] == [rng.derive_key(5, 0), rng.derive_key(5, 1)]
     assert rng.next_key() == first
+
+
+def walks_in_workers(epochs, **options):
+    loader = torch.utils.data.DataLoader(user_samplers.Walks(), None, num_workers=2, **options)
+    return [tuple(walk.tolist()) for _ in range(epochs) for walk in loader]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("epochs", "options"),
+    [
+        (2, {}),
+        (2, {"persistent_workers": True}),
+        (1, {"worker_init_fn": user_samplers.seed_with_one}),
+    ],
+)
+def test_seed_alone_repeats_the_walks_of_workers_which_all_differ(epochs, options):
+    runs = []
+    for torch_seed in (5, 6):
+        torch.manual_seed(torch_seed)
+        khop.seed(1)
+        runs.append(walks_in_workers(epochs, **options))
+    assert runs[0] == runs[1] and len(set(runs[0])) == 4 * epochs
+
+
+@pytest.mark.slow
+def test_spawned_workers_follow_the_seed_and_another_seed_differs():
+    runs = []
+    for seed, context in ((1, None), (1, "spawn"), (2, None)):
+        khop.seed(seed)
+        runs.append(walks_in_workers(1, multiprocessing_context=context))
+    assert runs[0] == runs[1] and set(runs[0]).isdisjoint(runs[2])
+
+
+@pytest.mark.slow
+def test_workers_go_on_from_a_saved_state():
+    whole = walks_in_workers(2)
+    khop.seed(0)
+    first, state = walks_in_workers(1), rng.get_state()
+    assert first + walks_in_workers(1) == whole
+    rng.set_state(state)
+    assert first + walks_in_workers(1) == whole
+
+
+def test_a_state_of_two_numbers_still_loads():
+    rng.set_state((7, 3))
+    assert rng.next_key() == rng.derive_key(7, 3, 0)

@@ -40,3 +40,18 @@ class Failing(khop.dataloading.Sampler):
 class Echo(khop.dataloading.Sampler):
     def sample(self, g, indices):
         return indices
+
+
+class Walks(torch.utils.data.Dataset):
+    """Four items that are all a walk from the same node."""
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        g = khop.graph(([0, 0, 1, 1], [0, 1, 0, 1]))
+        return khop.sampling.random_walk(g, [0], length=60)[0][0]
+
+
+def seed_with_one(worker):
+    khop.seed(1)

@@ -11,9 +11,11 @@ An integer below n is ``bits % n``. Every back end computes exactly this.
 
 import contextlib
 import itertools
+import multiprocessing
 import operator
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +28,8 @@ GAMMA = 0x9E3779B97F4A7C15
 MIX_STEPS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 LAST_SHIFT = 31
 _MASK = (1 << 64) - 1
+_WORKERS = -2
+_INHERITED = "khop seed"
 
 
 class _ThreadState(threading.local):
@@ -35,13 +39,14 @@ class _ThreadState(threading.local):
 _generator: tuple[int, Iterator[int]] | None = None
 _times_seeded = 0
 _thread = _ThreadState()
+_worker_draws = itertools.count()
 
 
 def seed(val: int) -> None:
     """Seed khop's samplers with an integer. Until this is called, ``torch.manual_seed`` does."""
-    global _generator, _times_seeded
+    global _times_seeded
     try:
-        _generator = (derive_key(0, operator.index(val)), itertools.count())
+        set_state((derive_key(0, operator.index(val)), 0))
     except TypeError:
         raise DGLError(f"The seed must be an integer, not {val!r}.") from None
     _times_seeded += 1
@@ -52,17 +57,41 @@ def times_seeded() -> int:
     return _times_seeded
 
 
-def get_state() -> tuple[int, int] | None:
-    """Return the generator's root key and position, or ``None`` if ``seed`` was never called."""
-    state = None if _generator is None else (_generator[0], next(_generator[1]))
+def get_state() -> tuple[int, int, int] | None:
+    """Return the generator's root key, and the numbers of keys taken and of processes made since.
+
+    If ``seed`` was never called, return ``None``.
+    """
+    if _generator is None:
+        return None
+    first = _inherited().get(_INHERITED, (0, 0, 0))[2]
+    state = (_generator[0], next(_generator[1]), _process_number()[-1] - first - 1)
     set_state(state)
     return state
 
 
-def set_state(state: tuple[int, int] | None) -> None:
+def set_state(state: Sequence[int] | None) -> None:
     """Restore what ``get_state`` returned. It does not count as seeding."""
     global _generator
-    _generator = None if state is None else (state[0], itertools.count(state[1]))
+    if state is None:
+        _generator = None
+        _inherited().pop(_INHERITED, None)
+        return
+    # The first release saved only two numbers.
+    root, position, processes = (*state, 0)[:3]
+    *own, latest = _process_number()
+    _generator = (root, itertools.count(position))
+    _inherited()[_INHERITED] = (root, len(own), latest - processes)
+
+
+def _inherited() -> dict[str, Any]:
+    """Return the settings that a new process gets from this one, be it forked or spawned."""
+    return multiprocessing.current_process()._config  # type: ignore[attr-defined]
+
+
+def _process_number() -> tuple[int, ...]:
+    """Take the next number for a child: this process's own, followed by a count."""
+    return multiprocessing.Process()._identity  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager
@@ -79,12 +108,17 @@ def next_key() -> int:
     """Take a fresh stream key, in [0, 2**63), from the generator."""
     if _thread.keys is not None:
         return next(_thread.keys)
+    worker = torch.utils.data.get_worker_info()
+    if worker is not None and _INHERITED in _inherited():
+        # A loader's worker has a stream of its own, named by how many processes came between
+        # the seeding and it. So workers differ, within an epoch and from one to the next.
+        root, depth, first = _inherited()[_INHERITED]
+        if number := multiprocessing.current_process()._identity[depth:]:  # type: ignore[attr-defined]
+            return derive_key(root, _WORKERS, number[0] - first, *number[1:], next(_worker_draws))
     if _generator is None:
         return int(torch.randint((1 << 63) - 1, (), device="cpu"))
     root, counter = _generator
-    # Forked workers inherit one counter, and would otherwise repeat each other's draws.
-    worker = torch.utils.data.get_worker_info()
-    return derive_key(root, next(counter), 0 if worker is None else worker.seed)
+    return derive_key(root, next(counter), 0 if worker is None else worker.id + 1)
 
 
 def derive_key(key: int, *parts: int) -> int:

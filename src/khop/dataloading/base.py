@@ -98,5 +98,5 @@ class HopSampler(BlockSampler):
         for hop in self._hops(g):
             block, seeds = hop(seeds, excluded)
             blocks.append(block)
-        inputs = [ids.to(self.output_device) for ids in seeds]
-        return arguments.by_node_type(g._schema, inputs), seed_nodes, blocks[::-1]
+        inputs = arguments.copies_for_user(g._schema, seeds, self.output_device)
+        return inputs, seed_nodes, blocks[::-1]

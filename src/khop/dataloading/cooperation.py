@@ -111,7 +111,7 @@ class Cooperation:
         # A batch of nodes ends with the owners, who have the labels.
         for block, route in zip(blocks, [*routes[1:-1], links and routes[-1]], strict=True):
             lead_on(block, map_leaves(self._work.to.move, route))
-        inputs = arguments.by_node_type(g._schema, nodes)
+        inputs = arguments.copies_for_user(g._schema, nodes)
         batch = self._blocks.assign_lazy_features((inputs, self._outputs(g, seeds.nodes), blocks))
         yield from self._fetch(g, blocks[0], owned)
         if links is not None:
@@ -119,6 +119,7 @@ class Cooperation:
         return self._work.finish(batch)
 
     def _outputs(self, g: Any, nodes: Sequence[Tensor]) -> Any:
+        nodes = [ids.clone() for ids in nodes]
         if self._named is None and len(nodes) == 1:
             return nodes[0]
         typed = zip(g._schema.ntypes, nodes, strict=True)

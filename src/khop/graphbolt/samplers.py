@@ -13,6 +13,7 @@ from khop.dataloading.preparation import current_job
 from khop.graphbolt import compaction
 from khop.graphbolt.cooperation import Hop, Partner
 from khop.graphbolt.errors import CheckError
+from khop.graphbolt.records import per_type
 from khop.graphbolt.seeds import seed_nodes
 from khop.graphbolt.stages import JointStep, MiniBatchTransformer, OwnStep
 from khop.graphbolt.subgraph import SampledSubgraphImpl
@@ -109,6 +110,7 @@ class _LayeredSampler(_GraphSampler):
         """Return the input nodes (N,) and the layers, input layer first, for ``seeds`` (R,)."""
         given = (seeds, seeds_timestamp, seeds_pre_time_window)
         seeds, times, spans = map(self._of_all_types, given)
+        seeds = _copies(seeds)
         layers: list[Any] = []
         for hop in self._hops():
             layer, times, spans = hop(seeds, times, spans)
@@ -137,6 +139,11 @@ class _LayeredSampler(_GraphSampler):
         raise NotImplementedError
 
 
+def _copies(seeds: Any) -> Any:
+    """A layer keeps its columns' ids, and the batch's own seeds may be edited later."""
+    return per_type(lambda ids: torch.as_tensor(ids).clone(), seeds)
+
+
 def _compacted(picked: Any, seeds: Any, compact: Callable[[Any, Any], Any]) -> SampledSubgraphImpl:
     rows, matrices = compact(picked.sampled_csc, seeds)
     return SampledSubgraphImpl(matrices, seeds, rows, picked._edge_columns())
@@ -155,7 +162,7 @@ class InSubgraphSampler(_GraphSampler):
         self, seeds: Any, seeds_timestamp: Any, seeds_pre_time_window: Any = None
     ) -> tuple[Any, list[Any]]:
         """Return the input nodes (N,) and the one layer for ``seeds`` (R,)."""
-        seeds = self._of_all_types(seeds)
+        seeds = _copies(self._of_all_types(seeds))
         picked = self.graph.in_subgraph(seeds)
         layer = _compacted(picked, seeds, compaction.unique_and_compact_csc_formats)
         return layer.original_row_node_ids, [layer]

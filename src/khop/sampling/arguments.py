@@ -13,7 +13,7 @@ from khop.errors import DGLError
 from khop.sampling.request import ALL_EDGES
 from khop.sampling.source import SampledGraph
 from khop.structure import as_ids
-from khop.structure.ids import INT32_MAX
+from khop.structure.ids import INT32_MAX, copied
 
 
 def checked_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
@@ -21,6 +21,11 @@ def checked_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
     if isinstance(value, Tensor) and getattr(g, "_pinned", False):
         value = value.cpu()
     return as_ids(value, name, bound, g.idtype, g.device)
+
+
+def _own_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
+    # Samples gather features by these ids later, when the caller may have changed its own.
+    return copied(checked_ids(g, value, name, bound), g.idtype)
 
 
 def converted_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
@@ -34,20 +39,20 @@ def no_ids(g: SampledGraph) -> Tensor:
 
 
 def node_ids(g: SampledGraph, nodes: Any, name: str) -> list[Tensor]:
-    """Return the ids (K,) of each node type, from ids or a dict of them."""
+    """Return a copy of the ids (K,) of each node type, from ids or a dict of them."""
     listed = [no_ids(g)] * len(g._num_nodes)
     for ntype, ids in by_type(nodes).items():
         type_id = g._schema.ntype_id(ntype)
-        listed[type_id] = checked_ids(g, ids, name, g._num_nodes[type_id])
+        listed[type_id] = _own_ids(g, ids, name, g._num_nodes[type_id])
     return listed
 
 
 def edge_ids(g: SampledGraph, edges: Any, name: str) -> list[Tensor | None]:
-    """Return the ids (K,) of each relation, or ``None`` where none were given."""
+    """Return a copy of the ids (K,) of each relation, or ``None`` where none were given."""
     listed: list[Tensor | None] = [None] * len(g._edge_frames)
     for etype, value in ({} if edges is None else by_type(edges)).items():
         type_id = g._schema.etype_id(etype)
-        ids = checked_ids(g, value, name, g._edge_frames[type_id].num_rows)
+        ids = _own_ids(g, value, name, g._edge_frames[type_id].num_rows)
         # A relation may be given twice, by its name and by its triple.
         earlier = listed[type_id]
         listed[type_id] = ids if earlier is None else torch.cat([earlier, ids])
@@ -90,6 +95,11 @@ def check_weight(g: SampledGraph, weight: Any, name: str) -> None:
         return
     if not isinstance(weight, str) or not any(weight in frame for frame in g._edge_frames):
         raise DGLError(f'"{name}" must name an edge feature, but there is no {weight!r}.')
+
+
+def copies_for_user(schema: Schema, ids: Sequence[Tensor], device: Any = None) -> Any:
+    """Return a copy, on ``device``, of ids listed by node type, as ``by_node_type`` gives them."""
+    return by_node_type(schema, [copied(own, own.dtype).to(device) for own in ids])
 
 
 def by_node_type(schema: Schema, ids: Sequence[Tensor]) -> Any:

@@ -11,6 +11,7 @@ from khop.core.base import by_type
 from khop.core.schema import block_schema
 from khop.errors import DGLError
 from khop.structure import Relation
+from khop.structure.ids import copied
 from khop.transforms._graphs import refuse_block
 
 
@@ -71,7 +72,8 @@ def to_block(
 
 def _by_type_id(g: DGLGraph, nodes: Any, name: str) -> dict[int, Tensor]:
     typed = {g._schema.ntype_id(ntype): ids for ntype, ids in by_type(nodes).items()}
-    return {type_id: g._node_ids(ids, type_id, name) for type_id, ids in typed.items()}
+    # The block gathers features by these ids later, when the caller may have changed its own.
+    return {at: copied(g._node_ids(ids, at, name), g._idtype) for at, ids in typed.items()}
 
 
 def _receivers(g: DGLGraph) -> dict[int, Tensor]:
