@@ -156,7 +156,7 @@ class Flow:
             frames = (at_src, at_dst, EdgeFrame(call, self.frames["e"]))
             return EdgeBatch(self.etype, frames, find_ids)
 
-        # The batch is gone when the function returns, so that the call can tell who holds a message.
+        # The batch is gone when the function returns, so the call can tell who holds a message.
         call.run(lambda: call_udf(message, batch(), "message"))
         return call
 

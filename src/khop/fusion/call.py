@@ -12,6 +12,7 @@ from torch import Tensor
 
 from khop.autograd.operators import autocast
 from khop.fusion import evaluation, reduction, reports, rules, setting
+from khop.fusion.compiling import involves_compiler
 from khop.fusion.deferred import Deferred, EdgeIds, form_of, marked
 from khop.fusion.forms import Form, borrowed_rows
 from khop.fusion.scope import Scope
@@ -34,6 +35,8 @@ def start(relation: Relation, function: Any) -> Call | None:
         reason = "a tracer or a transform"
     elif relation.device.type not in ("cpu", "cuda"):
         reason = "the device"
+    elif involves_compiler(function):
+        reason = "torch.compile"
     else:
         return Call(relation, function)
     reports.record(function, (), reason)

@@ -57,7 +57,8 @@ def contract(
 ) -> Tensor:
     """Sum the edges' products at ``into``, and over axes that have size 1 in ``shape``.
 
-    No factor sits at ``into``, unless that is "e". The result is (rows, *shape).
+    No factor sits at ``into``, unless that is "e", and no axis is summed that only one factor has.
+    The result is (rows, *shape).
     """
     places, tables = zip(*factors, strict=True)
     if is_plain(*tables):

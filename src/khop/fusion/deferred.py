@@ -11,6 +11,7 @@ from torch import Tensor
 
 from khop.errors import DGLError
 from khop.fusion import algebra, evaluation, rules
+from khop.fusion.compiling import uncompiled
 from khop.fusion.forms import Form, Rows, rebuilt, tensors_of
 from khop.fusion.rules import NoRuleError, functions_named
 from khop.fusion.scope import Scope
@@ -114,6 +115,7 @@ def form_of(tensor: Unfilled, any_layout: bool = False) -> Form | None:
     return algebra.viewed(form, window)
 
 
+@uncompiled
 def _answer(function: _Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     found = list(found_in((args, kwargs), (Deferred, EdgeIds)))
     with torch._C.DisableTorchFunctionSubclass():

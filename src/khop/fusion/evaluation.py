@@ -43,7 +43,7 @@ def computed(form: Form) -> Tensor:
 
 
 def stored(form: Form) -> Tensor:
-    """Return ``computed(form)`` as a result that the user asked for, and so no operation's fault."""
+    """Return ``computed(form)`` as a result that the user wants, and so no operation's fault."""
     edges, operation = form.edges, form.edges.operation
     edges.operation = None
     try:

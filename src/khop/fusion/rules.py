@@ -441,7 +441,7 @@ def look_up(function: _Function, /, *args: Any, **kwargs: Any) -> Form:
 
 
 def is_worth_deferring(edges: Edges, table: Tensor) -> bool:
-    """Say whether the edges' rows of ``table`` (rows, ...) are many, and the table is not larger."""
+    """Say whether the edges' rows of ``table`` (rows, ...) are many, and it is no larger."""
     return (
         table.dtype in FLOATS
         and table.ndim > 0

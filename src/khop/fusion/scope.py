@@ -12,8 +12,9 @@ from khop.fusion.forms import Edges
 from khop.runtime.watchers import is_plain
 from khop.structure import Relation
 
-# A rule takes a tensor out of the autograd graph. Code that uses one of these names may ask for that
-# tensor's gradient, or compute it twice. PyTorch calls a module through the last only if it has hooks.
+# A rule takes a tensor out of the autograd graph. Code that uses one of these names may ask for
+# that tensor's gradient, or compute it twice. PyTorch calls a module through code that uses the
+# last only if the module has hooks.
 _WATCHING_NAMES = frozenset(
     [
         "backward",

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from khop.fusion import evaluation
+from khop.fusion.compiling import uncompiled
 from khop.fusion.contraction import Factor, contract
 from khop.fusion.forms import Form, Rows, copy_of, rebuilt, tensors_of
 from khop.fusion.scope import Scope
@@ -71,14 +72,18 @@ class Unfilled(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        with torch._C.DisableTorchFunctionSubclass():
-            if getattr(_thread, "is_trying", False):
-                return _without_values(function, args, kwargs)
-            for tensor in found_in((args, kwargs), Unfilled):
-                fill(tensor, str(function.overloadpacket), linked=False)
-            with torch._C._DisableTorchDispatch():
-                return function(*args, **kwargs)
+        return _dispatch(function, args, kwargs or {})
+
+
+@uncompiled
+def _dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with torch._C.DisableTorchFunctionSubclass():
+        if getattr(_thread, "is_trying", False):
+            return _without_values(function, args, kwargs)
+        for tensor in found_in((args, kwargs), Unfilled):
+            fill(tensor, str(function.overloadpacket), linked=False)
+        with torch._C._DisableTorchDispatch():
+            return function(*args, **kwargs)
 
 
 def root_of(tensor: Unfilled) -> Unfilled:
@@ -132,7 +137,7 @@ def _without_values(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 def fill(tensor: Unfilled, operation: str | None, linked: bool) -> None:
     """Give ``tensor`` its values, which ``operation`` needs.
 
-    ``linked`` puts their computation into the autograd graph. Otherwise the backward pass repeats it.
+    ``linked`` puts their computation into the autograd graph. Otherwise backward repeats it.
     """
     if tensor.has_memory:
         return
