@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import khop
 from khop.partition import dealing, partition_graph, pieces, streaming, write
 from khop.partition.adjacency import sort_neighbors
+from khop.partition.assign import method_in_memory
 from khop.partition.folder import Folder, FolderWriter
 from khop.tables import GraphFolder, import_tables, partition_folder
 from partitioned import assert_same, plain_graph, real_graph, typed_graph
@@ -136,7 +137,7 @@ def people(tmp_path):
 
 def test_the_parts_alone_lead_back_to_the_tables(tmp_path, people):
     summary = partition_folder(tmp_path / "graph", 3, tmp_path / "parts", balance="label")
-    assert summary.method == "metis"
+    assert summary.method == method_in_memory()
     shutil.rmtree(tmp_path / "graph")
     stored = GraphFolder(tmp_path / "parts")
     g = khop.distributed.DistGraph("graph", part_config=stored.part_config)

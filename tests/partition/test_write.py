@@ -12,6 +12,7 @@ from khop.partition import (
     partition_graph,
     partition_graph_with_halo,
 )
+from khop.partition.assign import method_in_memory
 from partitioned import assert_same, plain_graph, typed_graph, write_parts
 
 
@@ -55,7 +56,7 @@ def test_the_json_file_has_dgls_keys_and_the_folder_can_move(tmp_path):
         "graph_name": "g",
         "num_nodes": 8,
         "num_edges": 4,
-        "part_method": "metis",
+        "part_method": method_in_memory(),
         "num_parts": 2,
         "halo_hops": 1,
         "node_map": {"a": [[0, 2], [4, 6]], "b": [[2, 4], [6, 8]]},

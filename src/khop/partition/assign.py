@@ -1,7 +1,7 @@
 """Assign nodes to parts: METIS for a small cut, then a refinement for balance in every respect."""
 
-import importlib.util
 import itertools
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from khop.core import DGLGraph
-from khop.errors import DGLError
+from khop.errors import DGLError, DGLWarning
 from khop.partition.balance import Adjacency, Loads, refine
+from khop.partition.multilevel import split_by_levels
 from khop.structure.checked import as_count
 
 _PRICES = np.geomspace(0.02, 1e4, 60)
-WITHOUT_METIS = "khop's own multilevel method, since pymetis is not installed"
+WITHOUT_METIS = "khop's own multilevel method, since pymetis 2025.2 or later is not installed"
 
 
 def metis_partition_assignment(
@@ -27,7 +28,8 @@ def metis_partition_assignment(
 ) -> Tensor:
     """Assign each node to one of ``k`` parts of nearly equal size, so that few edges are cut.
 
-    The result depends on the arguments alone. Several node types count one after the other.
+    The result depends on the arguments alone. Several node types count one after the other. Where
+    pymetis is missing, khop's own multilevel method stands in for METIS, with a warning.
 
     Args:
         g: The graph. The direction of edges matters only to ``balance_edges``.
@@ -59,18 +61,21 @@ def metis_partition_assignment(
         return torch.arange(count) % k
     adjacency, degrees = _undirected(g)
     if classes is None and not balance_edges:
-        return torch.from_numpy(run_metis(adjacency, k, None, mode, objtype))
+        return torch.from_numpy(split_links(adjacency, k, None, mode, objtype))
     loads = Loads(classes, degrees if balance_edges else None, count)
-    links = Adjacency(*map(torch.from_numpy, (adjacency.indptr, adjacency.indices, adjacency.data)))
     # Neither start is the better one on all graphs.
-    starts = (run_metis(adjacency, k, shares, mode, objtype) for shares in (None, loads.shares()))
-    results = (refine(links, loads, start, k, _PRICES) for start in starts)
+    starts = (split_links(adjacency, k, each, mode, objtype) for each in (None, loads.shares()))
+    results = (refine(Adjacency.of(adjacency), loads, start, k, _PRICES) for start in starts)
     return torch.from_numpy(min(results, key=lambda result: result[:2]).parts).long()
 
 
 def method_in_memory() -> str:
     """Name what splits a graph here: "metis", or "multilevel" where pymetis is missing."""
-    return "metis" if importlib.util.find_spec("pymetis") else "multilevel"
+    try:
+        from pymetis import CSRAdjacency  # noqa: F401
+    except ImportError:
+        return "multilevel"
+    return "metis"
 
 
 def check_whole_graph(g: Any) -> None:
@@ -122,20 +127,30 @@ def link_counts(src: np.ndarray, dst: np.ndarray, count: int) -> Any:
     return adjacency
 
 
-def run_metis(
+def split_links(
     adjacency: Any, k: int, shares: np.ndarray | None, mode: str = "k-way", objtype: str = "cut"
 ) -> np.ndarray:
-    """Return METIS's parts (N,) for ``link_counts``, with nodes weighted by ``shares`` (N,)."""
+    """Return the parts (N,) for ``link_counts``, with nodes weighted by ``shares`` (N,)."""
+    count = adjacency.shape[0]
+    if not adjacency.nnz:
+        return np.arange(count) * k // count
+    sizes = np.ones(count) if shares is None else np.ceil(16 * shares / shares.mean())
+    if method_in_memory() == "metis":
+        return _run_metis(adjacency, k, sizes, mode, objtype)
+    unused = "" if (mode, objtype) == ("k-way", "cut") else ' It has no "mode" or "objtype".'
+    warnings.warn(f"Partitioning by {WITHOUT_METIS}.{unused}", DGLWarning, stacklevel=1)
+    return split_by_levels(adjacency, sizes.astype(np.int64), k)
+
+
+def _run_metis(adjacency: Any, k: int, sizes: np.ndarray, mode: str, objtype: str) -> np.ndarray:
     import pymetis
 
-    if not adjacency.nnz:
-        return np.arange(adjacency.shape[0]) * k // adjacency.shape[0]
     dtype = pymetis.zero_copy_dtype()
     goal = pymetis.ObjType.CUT if objtype == "cut" else pymetis.ObjType.VOL
     result = pymetis.part_graph(
         k,
         pymetis.CSRAdjacency(adjacency.indptr.astype(dtype), adjacency.indices.astype(dtype)),
-        vweights=None if shares is None else np.ceil(16 * shares / shares.mean()).astype(dtype),
+        vweights=sizes.astype(dtype),
         eweights=adjacency.data.astype(dtype),
         recursive=mode == "recursive",
         options=pymetis.Options(objtype=goal),

@@ -5,9 +5,10 @@ imbalance. The price starts low and rises with each sweep, so the cheapest moves
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 _TOLERANCE = 0.03
@@ -20,6 +21,11 @@ class Adjacency(NamedTuple):
     indptr: Tensor
     neighbors: Tensor
     weights: Tensor | None
+
+    @classmethod
+    def of(cls, links: Any) -> "Adjacency":
+        """Share the arrays of a SciPy matrix."""
+        return cls(*map(torch.from_numpy, (links.indptr, links.indices, links.data)))
 
 
 class Refined(NamedTuple):

@@ -7,7 +7,7 @@ and further sweeps move single nodes for a smaller cut and for balance.
 import numpy as np
 import torch
 
-from khop.partition.assign import link_counts, run_metis
+from khop.partition.assign import link_counts, split_links
 from khop.partition.balance import Adjacency, Loads, refine
 from khop.partition.pieces import Progress
 
@@ -26,7 +26,7 @@ def assign_by_sweeps(adjacency: Adjacency, loads: Loads, k: int, progress: Progr
     if len(shares) > k:
         src, dst = (clusters[ends] for ends in _sample_edges(adjacency))
         links = link_counts(src, dst, len(shares))
-        start = run_metis(links, k, shares).astype(np.int32)[clusters]
+        start = split_links(links, k, shares).astype(np.int32)[clusters]
     else:
         start = clusters
     del clusters

@@ -16,6 +16,7 @@ from khop.errors import DGLError
 from khop.partition.assign import (
     as_classes,
     check_whole_graph,
+    method_in_memory,
     metis_partition_assignment,
     part_count,
 )
@@ -73,6 +74,7 @@ def partition_graph(
         assigned = metis_partition_assignment(
             g, num_parts * trainers, classes, balance_edges, objtype=objtype
         )
+        part_method = method_in_memory()
     else:
         assigned = _deal(g, num_parts * trainers, classes, balance_edges)
     trainer_ids = assigned.split(list(g._num_nodes))

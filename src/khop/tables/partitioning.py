@@ -13,7 +13,7 @@ from khop.core import assemble
 from khop.errors import DGLError
 from khop.io.files import PathLike
 from khop.partition.adjacency import sort_neighbors
-from khop.partition.assign import metis_partition_assignment, part_count
+from khop.partition.assign import method_in_memory, metis_partition_assignment, part_count
 from khop.partition.balance import Loads
 from khop.partition.dealing import Dealer
 from khop.partition.folder import Folder, FolderWriter
@@ -57,7 +57,8 @@ def partition_folder(
 
     Args:
         method: "metis" holds the structure in memory. "stream" holds only tables of nodes, and
-            cuts a few more edges. "auto" streams when METIS would not fit.
+            cuts a few more edges. "auto" streams when METIS would not fit. Where pymetis is
+            missing, khop's own method stands in for METIS, and the summary says "multilevel".
         balance: A node feature (N,) of booleans or integers, such as a training mask, each value of
             which is spread evenly too. Node types may lack it.
         overwrite: Replace a partition that ``out`` already holds.
@@ -108,7 +109,7 @@ def _choose(method: str, folder: Folder) -> str:
         raise DGLError(f'"method" must be one of {_METHODS}, not {method!r}.')
     nodes, edges = (sum(e.total for e in folder.layout.entities(side)) for side in (False, True))
     fits = edges <= _MOST_METIS_EDGES and fits_in_memory(_METIS_BYTES_PER_ITEM * (nodes + edges))
-    return method if method != "auto" else "metis" if fits else "stream"
+    return method_in_memory() if method == "metis" or (method == "auto" and fits) else "stream"
 
 
 def _classes(folder: Folder, key: str | None) -> np.ndarray | None:
@@ -154,8 +155,8 @@ def _assign(
     )
     if k == 1 or sum(counts) <= k:
         return (torch.arange(sum(counts)) % k).to(dtype)
-    if method == "metis":
-        progress("Running METIS", 0.0)
+    if method != "stream":
+        progress("Running METIS" if method == "metis" else "Splitting", 0.0)
         g = assemble(layout.schema, counts, list(relations), torch.int64)
         return metis_partition_assignment(g, k, classes, balance_edges=True).to(dtype)
     # Beside the result, since the system's temporary folder is often small, or held in memory.
