@@ -1,11 +1,16 @@
-"""The disk cache and other processors, each in a fresh interpreter."""
+"""The disk cache, and other processors."""
 
+import functools
+import importlib.util
 import os
+import signal
 import subprocess
 import sys
 
+import numba
 import pytest
 
+from khop.kernels.cpu import _jit
 from khop.kernels.cpu._jit import jit
 
 # A kernel and its helper, in a folder that is added to the package.
@@ -72,6 +77,64 @@ def test_kernels_run_where_nothing_can_be_written(folder):
 @pytest.mark.slow
 def test_halves_round_alike_on_a_processor_without_extensions(tmp_path):
     run(EVERY_HALF, tmp_path, NUMBA_CPU_NAME="generic")
+
+
+@pytest.fixture
+def restart(folder, monkeypatch):
+    """Import the sample anew, with its constant among the reference kernels, and call it."""
+    (folder / "sample.py").write_text(KERNEL.replace("cpu._step", "reference._step"))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(folder / "cache"))
+
+    def restart():
+        monkeypatch.setattr(_jit, "_source_stamp", functools.cache(_jit._source_stamp.__wrapped__))
+        for name in ("reference._step", "cpu.sample"):
+            path = folder / f"{name.partition('.')[2]}.py"
+            spec = importlib.util.spec_from_file_location(f"khop.kernels.{name}", path)
+            module = importlib.util.module_from_spec(spec)
+            monkeypatch.setitem(sys.modules, spec.name, module)
+            spec.loader.exec_module(module)
+        kernel = module.scaled(2)
+        return kernel(10), "compiled" if kernel.stats.cache_misses else "loaded"
+
+    assert restart() == (21, "compiled")
+    return restart
+
+
+def refuse(*_):
+    raise OSError("This cannot be written.")
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_kernel_is_compiled_again(restart, folder, suffix):
+    (path,) = folder.rglob(f"*.{suffix}")
+    whole, half = path.read_bytes(), path.stat().st_size // 2
+    for damaged in (b"", whole[:half], whole[:half] + b"\xff" * 8 + whole[half + 8 :]):
+        path.write_bytes(damaged)
+        assert [restart(), restart()] == [(21, "compiled"), (21, "loaded")]
+
+
+def test_a_failed_write_after_an_upgrade_leaves_no_old_code(restart, folder, monkeypatch):
+    (folder / "_step.py").write_text("STEP = 50")
+    with monkeypatch.context() as patch:
+        patch.setattr(_jit._CheckedFiles, "_save_data", refuse)
+        assert restart() == (70, "compiled")
+    assert [restart(), restart()] == [(70, "compiled"), (70, "loaded")]
+
+
+def test_a_cache_that_has_become_read_only_is_still_read(restart, monkeypatch):
+    assert _jit.cache_folder().startswith(numba.config.CACHE_DIR)
+    # This is how Numba tries whether it can write to a folder.
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: refuse())
+    assert (_jit.cache_folder(), restart()) == (None, (21, "loaded"))
+
+
+def test_ctrl_c_waits_until_the_kernel_is_whole(restart, folder, monkeypatch):
+    (folder / "_step.py").write_text("STEP = 50")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_jit._CheckedFiles, "load", lambda *_: signal.raise_signal(signal.SIGINT))
+        restart()
+    assert restart() == (70, "loaded")
 
 
 def test_a_closure_without_a_stable_name_is_refused():

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLError
+from khop.runtime.interrupts import weak_callback
 from khop.runtime.limits import require_memory
 
 _HUGE_PAGE = 1 << 21
@@ -59,7 +60,7 @@ class _Pool:
         """Return ``size`` bytes, whose block becomes idle when the view is freed."""
         block = self._reuse(size) or self._grow(size)
         view = block.lease(size)
-        self._leased[block] = weakref.ref(view, lambda _: self._take_back(block))
+        self._leased[block] = weakref.ref(view, weak_callback(self._take_back, block))
         return view
 
     def _reuse(self, size: int) -> _Block | None:
@@ -81,10 +82,10 @@ class _Pool:
         return _Block(size)
 
     def _take_back(self, block: _Block) -> None:
-        del self._leased[block]
-        if block.used <= self.limit:
+        # An interrupt makes this run twice.
+        if self._leased.pop(block, None) and block.used <= self.limit:
             self.idle[block] = True
-            self._trim(self.limit)
+        self._trim(self.limit)
 
     def _trim(self, allowed: int) -> None:
         for block in reversed(self.idle.copy()):

@@ -11,6 +11,8 @@ from collections.abc import Callable
 
 import torch
 
+from khop.runtime.interrupts import call_with_callbacks
+
 _Body = ctypes.CFUNCTYPE(None, ctypes.py_object)
 _call = _Body(lambda task: task())
 # The GNU, LLVM and Intel runtimes all have this entry point. The search covers dependencies.
@@ -45,6 +47,6 @@ def work_alone() -> None:
 
 
 def run_on_team(task: Callable[[], None], size: int) -> None:
-    """Run ``task``, which must not raise, on each thread of the team, and wait for them all."""
+    """Run ``task`` on each thread of the team, wait for them all, and raise what one raised."""
     assert _parallel is not None
-    _parallel(_call, task, size, 0)
+    call_with_callbacks(_parallel, _call, task, size, 0)

@@ -12,8 +12,9 @@ from torch import Tensor
 from khop import kernels
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
-from khop.runtime.watchers import is_plain, is_transformed, unwatched
+from khop.runtime.watchers import is_transformed, lasting
 from khop.structure.ids import cast, index_dtype
+from khop.structure.views import without_base
 
 FORMATS = ("coo", "csr", "csc")
 _TRANSPOSED = {"coo": "coo", "csr": "csc", "csc": "csr"}
@@ -133,7 +134,7 @@ class Relation:
         return (self.layout, *sizes, self.device, None if eids is None else eids.data_ptr())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Relation, (self.layout, *self.arrays, self.num_src, self.num_dst)
+        return Relation, (self.layout, *map(without_base, self.arrays), self.num_src, self.num_dst)
 
     @property
     def num_src(self) -> int:
@@ -164,14 +165,7 @@ class Relation:
         """Return ``build()``, which depends on the structure alone, computing it only once."""
         value = self._cache.get(key)
         if value is None:
-            # What is built during inference or tracing must still serve a later training step.
-            with torch.inference_mode(False):
-                if torch.compiler.is_dynamo_compiling() or is_plain() or self._is_traced:
-                    value = build()
-                else:
-                    with unwatched():
-                        value = build()
-            self._cache[key] = value
+            value = self._cache[key] = lasting(build, self._is_traced)
         return value
 
     def has(self, layout: str) -> bool:
@@ -272,4 +266,6 @@ class Relation:
 
     def subset(self, eids: Tensor) -> Relation:
         """Return the edges ``eids`` (K,), numbered in that order, between the same nodes."""
+        if not eids.shape[0]:
+            return Relation.from_coo(eids, eids, self.num_src, self.num_dst)
         return Relation.from_coo(*self.ends(eids), self.num_src, self.num_dst)
