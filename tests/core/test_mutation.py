@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import khop
 from edge_lists import edge_lists
+from watched import Observer
 
 
 def labelled(edges, count):
@@ -68,3 +69,52 @@ def test_a_refused_change_leaves_the_graph_whole(change):
     with pytest.raises(khop.DGLError):
         change(g)
     assert (g.num_nodes(), len(g.ndata["id"]), original_edges(g)) == (2, 2, [(0, 1)])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda g: khop.remove_edges(g, [0], "few"),
+        lambda g: khop.remove_self_loop(g, "few"),
+        lambda g: khop.remove_nodes(g, [0], "a"),
+        lambda g: khop.add_edges(g, [0], [5], etype="few"),
+        lambda g: khop.add_nodes(g, 1, ntype="a"),
+        lambda g: khop.add_self_loop(g, etype="few"),
+        lambda g: khop.node_subgraph(g, {"a": [0, 1]}),
+        lambda g: khop.edge_subgraph(g, {"few": [0]}),
+    ],
+)
+def test_a_small_relation_is_changed_without_a_pass_over_a_large_one(change):
+    class Sizes(Observer):
+        def __torch_dispatch__(self, *args, **kwargs):
+            result = super().__torch_dispatch__(*args, **kwargs)
+            sizes.append(result.numel() if isinstance(result, torch.Tensor) else 0)
+            return result
+
+    many, sizes = torch.arange(1000), []
+    g = khop.heterograph({("a", "few", "a"): ([0, 1], [1, 1]), ("b", "many", "b"): (many, many)})
+    g.edges["many"].data["w"] = g.nodes["b"].data["x"] = many
+    g = khop.batch([g])
+    with Sizes():
+        change(g)
+    assert max(sizes) < 10
+
+
+def test_a_subgraph_does_not_index_a_relation_that_it_leaves_out():
+    g = khop.heterograph({("a", "few", "a"): ([0], [1]), ("b", "many", "b"): ([1, 0], [0, 1])})
+    khop.khop_in_subgraph(g, {"a": [1]}, 2)
+    assert g["many"].formats()["created"] == ["coo"]
+
+
+def test_stored_ids_and_batch_sizes_cover_the_types_that_lose_nothing():
+    edges = {("a", "r", "a"): ([0, 1], [1, 1]), ("b", "s", "b"): ([0, 1], [1, 0])}
+    g = khop.batch([khop.heterograph({**edges, ("b", "t", "b"): ([1, 0], [0, 0])})] * 2)
+    fewer = khop.remove_nodes(g, [0], "a", store_ids=True)
+    assert [ids.tolist() for ids in fewer.edata[khop.EID].values()] == [
+        [1, 2, 3],
+        [0, 1, 2, 3],
+        [1, 0, 3, 2],
+    ]
+    assert fewer.nodes["b"].data[khop.NID].tolist() == [0, 1, 2, 3]
+    assert [fewer.batch_num_edges(name).tolist() for name in "rst"] == [[1, 2], [2, 2], [2, 2]]
+    assert khop.remove_edges(g, [0], "r", True).edges["t"].data[khop.EID].tolist() == [0, 1, 2, 3]

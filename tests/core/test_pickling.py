@@ -71,3 +71,27 @@ def test_a_newer_or_damaged_pickle_is_refused(damage, message):
     state = typed_graph().__reduce__()[1][0]
     with pytest.raises(khop.DGLError, match=message):
         restore_graph({**state, **damage})
+
+
+def saved(value):
+    torch.save(value, file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("dump", [pickle.dumps, saved])
+def test_a_member_of_a_batch_is_pickled_without_the_others(dump):
+    g = khop.rand_graph(20, 40)
+    g.ndata["x"], g.edata["w"] = torch.randn(20, 32), torch.randn(40, 4)
+    whole = khop.batch([g] * 200)
+    for member in (khop.unbatch(whole)[7], khop.slice_batch(whole, 7)):
+        assert len(dump(member)) < 1.1 * len(dump(g))
+        assert len(dump(member.adj())) < 1.1 * len(dump(g.adj()))
+        assert torch.equal(pickle.loads(pickle.dumps(member)).ndata["x"], g.ndata["x"])
+        assert copy.deepcopy(member).edata["w"].untyped_storage().nbytes() == 40 * 4 * 4
+
+
+def test_only_a_view_of_shared_memory_takes_its_base_to_another_process():
+    g, shared, private = khop.graph(([0], [1])), torch.zeros(9).share_memory_(), torch.zeros(9)
+    g.ndata["shared"], g.ndata["private"] = shared[:2], private[:2]
+    pickle.loads(ForkingPickler.dumps(g)).ndata["shared"].fill_(1)
+    assert shared.sum() == 2 and not private.is_shared()

@@ -207,7 +207,7 @@ class GraphBase:
 
     def _as_counts(self, counts: Any, name: str) -> Tensor:
         counts = as_ids(counts, name, torch.iinfo(self._idtype).max)
-        return counts.to(self._device, self._idtype)
+        return counts.to(self._device, self._idtype, copy=True)
 
     def _batch_counts(self, known: Mapping[int, Tensor] | None, type_id: int, total: int) -> Tensor:
         if known is None:

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from khop.kernels.reference._shared import widened
+from khop.runtime.watchers import is_plain, lasting
 from khop.storage import Feature, TensorFeature, take_rows
 
 
 class LazyColumn:
     """Rows of a feature, still to be gathered, moved and cast, in that order.
 
-    Frames may share one; they then get the same tensor.
+    Frames may share one; they then get the same tensor. The mode in which it is first read, such
+    as ``no_grad``, leaves no mark on later reads.
     """
+
+    _is_traced = False
 
     def __init__(
         self,
@@ -25,6 +32,8 @@ class LazyColumn:
         self.pending = (source, rows)
         self.device = source.device if device is None else device
         self.dtype = source.dtype if dtype is None else dtype
+        if not is_plain():
+            self._is_traced = True
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -34,17 +43,48 @@ class LazyColumn:
 
     def read(self) -> Tensor:
         """Return the values (N, ...), and let go of the source."""
-        source, rows = self.pending
-        values = source.read(rows).to(self.device).to(self.dtype)
+        values = lasting(self._gather, self._is_traced)
         if not self.is_backed():
             self.pending = (TensorFeature(values), None)
-        return values
+        return values.detach() if values.requires_grad and not torch.is_grad_enabled() else values
+
+    def _gather(self) -> Tensor:
+        source, rows = self.pending
+        table = source.tensor if type(source) is TensorFeature else None
+        if rows is not None and table is not None and _is_trained(table):
+            values = _KeptRows.apply(table, rows)
+        else:
+            values = source.read(rows)
+        return values.to(self.device, self.dtype)
+
+    def has_become(self, values: Tensor) -> bool:
+        """Say whether ``values``, which ``read`` returned, may stand for this from now on."""
+        source, rows = self.pending
+        return rows is None and type(source) is TensorFeature and source.tensor is values
 
     def is_backed(self) -> bool:
         """Say whether this is a whole feature, such as a cache, that must outlast a full read."""
         source, rows = self.pending
         unchanged = rows is None and (self.device, self.dtype) == (source.device, source.dtype)
         return unchanged and type(source) is not TensorFeature
+
+
+def _is_trained(table: Tensor) -> bool:
+    return table.requires_grad and is_plain(table) and table.layout == torch.strided
+
+
+class _KeptRows(torch.autograd.Function):
+    """A gather that saves no tensor, so that it outlasts a checkpoint or a backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor) -> Tensor:
+        ctx.rows, ctx.shape = rows.to(table.device, torch.int64, copy=True), table.shape
+        return take_rows(table, ctx.rows)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        wide = widened(grad)
+        return wide.new_zeros(ctx.shape).index_add_(0, ctx.rows, wide), None
 
 
 Column = Tensor | LazyColumn

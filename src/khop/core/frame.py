@@ -12,6 +12,7 @@ from khop.core.column import Column, LazyColumn, deferred
 from khop.core.placeholder import LazyFeature
 from khop.errors import DGLError
 from khop.storage import Feature
+from khop.structure.ids import copied
 
 Initializer = Callable[[tuple[int, ...], torch.dtype, torch.device, slice], Tensor]
 
@@ -52,7 +53,7 @@ class Frame(MutableMapping[str, Tensor]):
         column = self.columns[key]
         if isinstance(column, LazyColumn):
             values = column.read()
-            if not column.is_backed():
+            if column.has_become(values):
                 self.columns[key] = values
             return values
         return column
@@ -86,8 +87,11 @@ class Frame(MutableMapping[str, Tensor]):
 
     def take(self, rows: Tensor, id_key: str | None = None) -> Frame:
         """Return the ``rows`` (K,), gathered lazily; ``id_key`` stores the ids themselves."""
+        # Users may change the stored ids in place before the other columns are read.
+        is_shown = id_key is not None and len(self.columns) > (id_key in self.columns)
+        own = copied(rows, rows.dtype) if is_shown else rows
         columns: dict[str, Column] = {
-            key: rows if key == id_key else deferred(column, rows)
+            key: rows if key == id_key else deferred(column, own)
             for key, column in self.columns.items()
         }
         if id_key is not None:

@@ -65,12 +65,10 @@ class MutationMethods(FeatureMethods):
         removed = self._edge_ids(eids, type_id, "eids")
         if not len(removed):
             return
-        relations, edge_frames = list(self._relations), list(self._edge_frames)
-        kept = [self._all_but(relation.num_edges) for relation in relations]
-        kept[type_id] = self._all_but(relations[type_id].num_edges, removed)
+        relations = list(self._relations)
+        kept = {type_id: self._all_but(relations[type_id].num_edges, removed)}
         relations[type_id] = relations[type_id].subset(kept[type_id])
-        for index in range(len(relations)) if store_ids else [type_id]:
-            edge_frames[index] = edge_frames[index].take(kept[index], EID if store_ids else None)
+        edge_frames = self._kept(self._edge_frames, kept, EID if store_ids else None)
         self._replace(self._node_frames, relations, edge_frames)
         self._batch_edges = _surviving(self._batch_edges, kept)
 
@@ -83,22 +81,36 @@ class MutationMethods(FeatureMethods):
         removed = self._node_ids(nids, type_id, "nids")
         if not len(removed):
             return
-        nodes = [
-            self._all_but(count, removed if index == type_id else None)
-            for index, count in enumerate(self._num_nodes)
-        ]
-        induced = [
-            induced_relation(relation, nodes[src], nodes[dst])
-            for relation, (src, dst) in zip(self._relations, self._schema.ends, strict=True)
-        ]
-        edges = [eids.to(self._idtype) for _, eids in induced]
+        nodes = {type_id: self._all_but(self._num_nodes[type_id], removed)}
+        relations, edges = list(self._relations), {}
+        for index, ends in enumerate(self._schema.ends):
+            if type_id not in ends and relations[index].csr().eids is None:
+                continue
+            src, dst = (
+                nodes[end] if end in nodes else self._all_but(self._num_nodes[end]) for end in ends
+            )
+            relations[index], eids = induced_relation(relations[index], src, dst)
+            edges[index] = eids.to(self._idtype)
         self._replace(
-            take_each(self._node_frames, nodes, NID if store_ids else None),
-            [relation for relation, _ in induced],
-            take_each(self._edge_frames, edges, EID if store_ids else None),
+            self._kept(self._node_frames, nodes, NID if store_ids else None),
+            relations,
+            self._kept(self._edge_frames, edges, EID if store_ids else None),
         )
         self._batch_nodes = _surviving(self._batch_nodes, nodes)
         self._batch_edges = _surviving(self._batch_edges, edges)
+
+    def _kept(
+        self, frames: list[Frame], rows: Mapping[int, Tensor], id_key: str | None
+    ) -> list[Frame]:
+        """Return the ``rows`` (K,) of some types' frames, and all rows of the others."""
+        kept = [
+            frame.take(rows[index], id_key) if index in rows else frame.clone()
+            for index, frame in enumerate(frames)
+        ]
+        for index, frame in enumerate(kept):
+            if id_key is not None and index not in rows:
+                frame[id_key] = self._all_but(frame.num_rows)
+        return kept
 
     def _extended(self, frame: Frame, count: int, data: Mapping[str, Tensor] | None) -> Frame:
         if data is not None and not isinstance(data, Mapping):
@@ -113,9 +125,10 @@ class MutationMethods(FeatureMethods):
 
     def _all_but(self, count: int, removed: Tensor | None = None) -> Tensor:
         require_memory(count * 9, "ids", count)
+        if removed is None:
+            return torch.arange(count, dtype=self._idtype, device=self._device)
         keep = torch.ones(count, dtype=torch.bool, device=self._device)
-        if removed is not None:
-            keep[removed] = False
+        keep[removed] = False
         return keep.nonzero()[:, 0].to(self._idtype)
 
     def _grow(
@@ -144,13 +157,14 @@ def take_each(frames: list[Frame], rows: list[Tensor], id_key: str | None) -> li
 
 
 def _surviving(
-    batch_sizes: Mapping[int, Tensor] | None, kept: list[Tensor]
+    batch_sizes: Mapping[int, Tensor] | None, kept: Mapping[int, Tensor]
 ) -> dict[int, Tensor] | None:
-    """Count the ``kept`` ids of each type that fall in each member of a batch."""
+    """Count the ``kept`` ids that fall in each member of a batch; other types lost none."""
     if batch_sizes is None:
         return None
-    counted = {}
-    for type_id, sizes in batch_sizes.items():
+    counted = dict(batch_sizes)
+    for type_id in kept.keys() & counted.keys():
+        sizes = counted[type_id]
         members = torch.searchsorted(sizes.cumsum(0), kept[type_id].long(), right=True)
         counted[type_id] = members.bincount(minlength=len(sizes)).to(sizes.dtype)
     return counted

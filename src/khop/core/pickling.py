@@ -14,6 +14,7 @@ from khop.errors import DGLError
 from khop.structure import Relation
 from khop.structure.checked import as_count, checked_formats, checked_relation
 from khop.structure.ids import to_integers
+from khop.structure.views import without_base
 
 if TYPE_CHECKING:
     from khop.core.placement import PlacementMethods
@@ -23,7 +24,11 @@ _IDTYPES = {32: torch.int32, 64: torch.int64}
 
 
 def graph_state(graph: PlacementMethods, all_formats: bool) -> dict[str, Any]:
-    """Describe ``graph``, with pending features gathered, in one format or in all those built."""
+    """Describe ``graph``, with pending features gathered.
+
+    For another process, ``all_formats`` adds every built format, and leaves features that are in
+    shared memory there.
+    """
     schema, created = graph._schema, graph.formats()["created"]
 
     def layouts(relation: Relation) -> list[str]:
@@ -39,14 +44,11 @@ def graph_state(graph: PlacementMethods, all_formats: bool) -> dict[str, Any]:
         "id_bits": 8 * graph._idtype.itemsize,
         "allowed_formats": list(graph._formats),
         "relations": [
-            {
-                name: [_compact(ids) for ids in relation.in_format(name)]
-                for name in layouts(relation)
-            }
+            {name: list(map(without_base, relation.in_format(name))) for name in layouts(relation)}
             for relation in graph._relations
         ],
-        "node_frames": [_frame_state(frame) for frame in graph._node_frames],
-        "edge_frames": [_frame_state(frame) for frame in graph._edge_frames],
+        "node_frames": [_frame_state(frame, all_formats) for frame in graph._node_frames],
+        "edge_frames": [_frame_state(frame, all_formats) for frame in graph._edge_frames],
         "batch_num_nodes": graph._batch_nodes,
         "batch_num_edges": graph._batch_edges,
     }
@@ -91,13 +93,13 @@ def require_loaded_tensors() -> None:
             )
 
 
-def _compact(ids: Tensor | None) -> Tensor | None:
-    # A view would drag its whole base into the pickle, as after `unbatch`.
-    return ids.clone() if ids is not None and ids.untyped_storage().nbytes() > ids.nbytes else ids
+def _frame_state(frame: Frame, keeps_shared: bool) -> dict[str, Any]:
+    def stored(values: Tensor) -> Tensor:
+        stays = keeps_shared and values.layout == torch.strided and values.is_shared()
+        return values if stays else without_base(values)
 
-
-def _frame_state(frame: Frame) -> dict[str, Any]:
-    return {"columns": dict(frame), "initializers": frame.initializers}
+    columns = {key: stored(values) for key, values in frame.items()}
+    return {"columns": columns, "initializers": frame.initializers}
 
 
 def _load_frame(state: dict[str, Any], num_rows: int) -> Frame:

@@ -106,8 +106,9 @@ class PlacementMethods(MessagingMethods):
 
     def materialize_data(self) -> Self:
         """Gather every feature that is still pending, and return the graph."""
-        for frame in (*self._node_frames, *self._edge_frames):
-            frame.columns.update(dict(frame))
+        with torch.inference_mode(False), torch.enable_grad():
+            for frame in (*self._node_frames, *self._edge_frames):
+                frame.columns.update(dict(frame))
         return self
 
     def formats(self, formats: str | Sequence[str] | None = None) -> Any:

@@ -5,8 +5,8 @@ and tensor subclasses see nothing of that, so while one is at work a fast path m
 """
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.utils import _python_dispatch
 
+_Value = TypeVar("_Value")
 _ORDINARY = (Tensor, torch.nn.Parameter)
 _TRACING_MODES = tuple(torch._C._TorchDispatchModeKey.__members__.values())
 
@@ -69,10 +70,29 @@ def is_recording() -> bool:
 @contextlib.contextmanager
 def unwatched() -> Iterator[None]:
     """Hide the work inside from every watcher, so that its results can outlive them."""
-    trace = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)  # type: ignore[arg-type]
-    try:
-        with _python_dispatch._disable_current_modes(), temporarily_clear_interpreter_stack():
-            yield
-    finally:
-        torch._C._set_tracing_state(trace)
+    with contextlib.ExitStack() as stack:
+        # Only under a trace: inside ``__torch_dispatch__`` PyTorch refuses to set this state.
+        if (trace := torch._C._get_tracing_state()) is not None:
+            torch._C._set_tracing_state(None)  # type: ignore[arg-type]
+            stack.callback(torch._C._set_tracing_state, trace)
+        stack.enter_context(_python_dispatch._disable_current_modes())
+        stack.enter_context(temporarily_clear_interpreter_stack())
+        yield
+
+
+def lasting(build: Callable[[], _Value], is_traced: bool = False) -> _Value:
+    """Return ``build()`` as a later training step needs it, whatever mode is on just now.
+
+    With ``is_traced``, what it reads was itself made under a watcher, which must see the work.
+    """
+    is_compiled = is_dynamo_compiling()
+    is_seen = is_compiled or is_traced or is_plain()
+    is_training = not is_compiled and torch.is_grad_enabled()
+    if is_seen and is_training and not torch.is_inference_mode_enabled():
+        return build()
+    # Leaving inference mode also turns gradients on.
+    with torch.inference_mode(False):
+        if is_seen:
+            return build()
+        with unwatched():
+            return build()

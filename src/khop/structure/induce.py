@@ -12,6 +12,9 @@ def induced_relation(relation: Relation, src: Tensor, dst: Tensor) -> tuple[Rela
 
     Returns the relation, with edges grouped by source, and their ids (E',) in the parent.
     """
+    if not (src.shape[0] and dst.shape[0]):
+        nothing = src.new_empty(0, dtype=relation.dtype)
+        return Relation.from_coo(nothing, nothing, src.shape[0], dst.shape[0]), nothing
     edges = incident_edges(relation, src, outgoing=True)
     _, (targets,) = kernels.relabel_ids(dst, [edges.indices], relation.num_dst)
     inside = (targets < len(dst)).nonzero()[:, 0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
@@ -21,7 +22,7 @@ _TRANSPOSED = {"coo": "coo", "csr": "csc", "csc": "csr"}
 _Value = TypeVar("_Value")
 
 # Compiled code passes bare arrays around; this leads from them back to the cached formats.
-_by_address: weakref.WeakValueDictionary[tuple[int, int], Relation] = weakref.WeakValueDictionary()
+_by_address: dict[tuple[int, int], weakref.ref[Relation]] = {}
 
 
 class Compressed(NamedTuple):
@@ -84,7 +85,9 @@ class Relation:
         if is_transformed(second):
             self._is_traced = True
         else:
-            _by_address[first.data_ptr(), second.data_ptr()] = self
+            # A callback written in Python, as a WeakValueDictionary has, can swallow Ctrl-C.
+            key = first.data_ptr(), second.data_ptr()
+            _by_address[key] = weakref.ref(self, functools.partial(_by_address.pop, key))
 
     @classmethod
     def from_coo(cls, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> Relation:
@@ -116,7 +119,8 @@ class Relation:
         num_dst: int,
     ) -> Relation:
         """Return the living relation made of these arrays, or else a new one."""
-        known = _by_address.get((first.data_ptr(), second.data_ptr()))
+        found = _by_address.get((first.data_ptr(), second.data_ptr()))
+        known = None if found is None else found()
         if known is not None and known._signature() == (
             layout,
             num_src,
