@@ -19,3 +19,14 @@ def test_any_table(backend, dtype, shape, id_dtype, on_any_threads):
 def test_a_lazy_conjugate_keeps_its_values(backend):
     table = torch.tensor([1 + 2j, 3 - 4j]).conj()
     assert backend.gather_rows(table, torch.tensor([1, 0])).tolist() == [3 + 4j, 1 - 2j]
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float32])
+@pytest.mark.parametrize("shape", [(), (0,), (3, 5), (700,)])
+def test_putting_rows_changes_no_other(backend, dtype, shape):
+    table, values = ((9 * torch.randn(count, *shape)).to(dtype) for count in (20, 12))
+    rows, expected = torch.randperm(20, dtype=torch.int32)[:12], table.tolist()
+    for row, value in zip(rows.tolist(), values.tolist(), strict=True):
+        expected[row] = value
+    backend.put_rows(table, rows, values)
+    assert table.tolist() == expected

@@ -116,8 +116,8 @@ class SelectMessages(torch.autograd.Function):
             share = grad
             if factor is not None:
                 table = factor.expand(-1, *winners.shape[1:])
-                share = grad * _route(ctx.relation, winners, table, factor_at, False)
-            return sum_to(_route(ctx.relation, winners, share, at, True), shape)
+                share = grad * route_winners(ctx.relation, winners, table, factor_at, False)
+            return sum_to(route_winners(ctx.relation, winners, share, at, True), shape)
 
         grad_node = route(edge, "e", "u", ctx.lhs_shape) if ctx.needs_input_grad[2] else None
         grad_edge = route(node, "u", "e", ctx.rhs_shape) if ctx.needs_input_grad[3] else None
@@ -140,7 +140,7 @@ class RouteWinners(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         """Move the gradient the other way."""
         (winners,) = ctx.saved_tensors
-        routed = _route(ctx.relation, winners, grad, ctx.place, not ctx.back)
+        routed = route_winners(ctx.relation, winners, grad, ctx.place, not ctx.back)
         return None, None, routed, None, None
 
 
@@ -199,7 +199,10 @@ def select_messages(
     return run(relation, op, node, edge, largest, finite)
 
 
-def _route(relation: Relation, winners: Tensor, values: Tensor, place: str, back: bool) -> Tensor:
+def route_winners(
+    relation: Relation, winners: Tensor, values: Tensor, place: str, back: bool
+) -> Tensor:
+    """Likewise for ``launch.route_winners``."""
     run = _chosen(composite.route_winners, launch.route_winners, values)
     return (run or RouteWinners.apply)(relation, winners, values, place, back)
 

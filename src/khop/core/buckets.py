@@ -1,5 +1,6 @@
 """Run a user-defined reducer once for each distinct in-degree."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -7,18 +8,20 @@ import torch
 from torch import Tensor
 
 from khop import kernels
+from khop.autograd.dealing import collect_rows, deal_rows
 from khop.core.frame import Frame, as_column
 from khop.core.udf import NodeBatch
 from khop.errors import DGLError
-from khop.storage import take_rows
+from khop.fusion import mailbox
 from khop.structure import Relation
 
 
 class _Buckets(NamedTuple):
-    nodes: Tensor  # those with messages, by ascending degree
-    eids: Tensor  # their in-edges, ascending within each node
-    degrees: list[int]
-    sizes: list[int]
+    """For each degree D, ascending: the nodes (B,), and their in-edges (B, D), ascending too."""
+
+    nodes: list[Tensor]
+    eids: list[Tensor]
+    without_edges: Tensor
 
 
 def call_udf(function: Callable[..., Any], batch: Any, role: str) -> Mapping[str, Tensor]:
@@ -41,32 +44,52 @@ def reduce_by_degree(
 ) -> dict[str, Tensor]:
     """Reduce ``messages`` (E, ...) to values (num_dst, ...); nodes without any are initialized."""
     plan = relation.cached("buckets", lambda: _plan(relation))
-    if not plan.sizes:
+    if not plan.nodes:
         return {}
-    # One gather and one split per field, so that the backward pass is not repeated per bucket.
-    lengths = [size * degree for size, degree in zip(plan.sizes, plan.degrees, strict=True)]
     for key, values in messages.items():
         as_column(key, values, relation.num_edges)
-    mail = {key: take_rows(values, plan.eids).split(lengths) for key, values in messages.items()}
-    results = []
-    for index, nodes in enumerate(plan.nodes.split(plan.sizes)):
-        shape = (len(nodes), plan.degrees[index])
-        mailbox = {key: parts[index].unflatten(0, shape).clone() for key, parts in mail.items()}
-        batch = NodeBatch(ntype, node_ids[nodes], frame.take(nodes), mailbox)
+    mail = {key: deal_rows(values, plan.eids) for key, values in messages.items()}
+    wrap, results = mailbox.wrapper_for(reducer), []
+    for index, nodes in enumerate(plan.nodes):
+        boxes = {key: wrap(parts[index]) for key, parts in mail.items()}
+        batch = NodeBatch(ntype, node_ids[nodes], frame.take(nodes), boxes)
         results.append(call_udf(reducer, batch, "reduce"))
-    reduced = Frame(relation.num_dst, None, frame.initializers)
-    for key in results[0]:
-        for result, size in zip(results, plan.sizes, strict=True):
-            as_column(key, result.get(key), size)
-        reduced.write_rows(key, plan.nodes, torch.cat([result[key] for result in results]))
-    return dict(reduced)
+    return {key: _collected(key, results, plan, frame) for key in results[0]}
+
+
+def _collected(
+    key: str, results: list[Mapping[str, Tensor]], plan: _Buckets, frame: Frame
+) -> Tensor:
+    for result, nodes in zip(results, plan.nodes, strict=True):
+        as_column(key, result.get(key), len(nodes))
+    parts = [result[key] for result in results]
+    shapes = sorted({tuple(part.shape[1:]) for part in parts})
+    if len(shapes) > 1:
+        raise DGLError(f"The reducer gives {key!r} rows of shape {shapes[0]} and {shapes[1]}.")
+    dtype = functools.reduce(torch.promote_types, (part.dtype for part in parts))
+    parts = [part.to(plan.without_edges.device, dtype) for part in parts]
+    if not len(plan.without_edges):
+        return collect_rows(parts, plan.nodes)
+    if frame.initializers:
+        rows = frame.initial(key, parts[0], 0, frame.num_rows)
+        initial = rows.index_select(0, plan.without_edges).to(parts[0])
+        if initial.shape[1:] != shapes[0]:
+            raise DGLError(
+                f"The initializer of {key!r} gives rows of another shape than {shapes[0]}."
+            )
+    else:
+        initial = parts[0].new_zeros(len(plan.without_edges), *shapes[0])
+    return collect_rows([*parts, initial], [*plan.nodes, plan.without_edges])
 
 
 def _plan(relation: Relation) -> _Buckets:
     degrees, nodes = relation.degrees(False).sort(stable=True)
-    nodes, degrees = nodes[degrees > 0], degrees[degrees > 0]
-    distinct, sizes = degrees.unique_consecutive(return_counts=True)
+    distinct, sizes = (x.tolist() for x in degrees.unique_consecutive(return_counts=True))
     # A relation that was given as CSC may hold a row's edges in any order.
     by_edge_id = Relation.from_coo(*relation.coo(), relation.num_src, relation.num_dst)
     rows = (by_edge_id if relation.layout == "csc" else relation).csc()
-    return _Buckets(nodes, kernels.slice_rows(*rows, nodes)[2], distinct.tolist(), sizes.tolist())
+    lengths = [size * degree for size, degree in zip(sizes, distinct, strict=True)]
+    runs = kernels.slice_rows(*rows, nodes)[2].split(lengths)
+    eids = [run.view(size, -1) for run, size in zip(runs, sizes, strict=True) if len(run)]
+    groups, skipped = list(nodes.split(sizes)), len(sizes) - len(eids)
+    return _Buckets(groups[skipped:], eids, groups[0] if skipped else nodes[:0])

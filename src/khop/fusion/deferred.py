@@ -13,13 +13,13 @@ from khop.errors import DGLError
 from khop.fusion import algebra, evaluation, rules
 from khop.fusion.compiling import uncompiled
 from khop.fusion.forms import Form, Rows, rebuilt, tensors_of
+from khop.fusion.nested import found_in, replaced
 from khop.fusion.rules import NoRuleError, functions_named
 from khop.fusion.scope import Scope
 from khop.fusion.unfilled import (
     NeedsValuesError,
     Unfilled,
     fill,
-    found_in,
     root_of,
     try_without_values,
 )
@@ -249,13 +249,7 @@ def _name_of(function: _Function) -> str:
 
 def _replaced(value: Any, change: Callable[[Tensor], Any]) -> Any:
     """Return nested arguments with ``change`` applied to each of this module's tensors."""
-    if isinstance(value, Deferred | EdgeIds):
-        return change(value)
-    if isinstance(value, dict):
-        return {key: _replaced(item, change) for key, item in value.items()}
-    if isinstance(value, tuple | list) and any(True for _ in found_in(value, (Deferred, EdgeIds))):
-        return (list if isinstance(value, list) else tuple)(_replaced(x, change) for x in value)
-    return value
+    return replaced(value, (Deferred, EdgeIds), change)
 
 
 def _unmarked(tensor: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Compute forms on the edges, with as few stored steps as khop's operators allow."""
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -134,11 +135,20 @@ def _add_up(form: Sum) -> Tensor:
             return table, str(place)
         return values_of(term), "e"
 
+    # A map on the edges can add its product as it goes.
+    maps = [x for x in form.terms if _can_accumulate(x, form)][: len(form.terms) - 2]
+    terms = [term for term in form.terms if term not in maps]
     # Tables on the nodes come first, so that the kernel reads them without a gather.
-    (lhs, lhs_at), (rhs, rhs_at), *others = sorted(
-        map(operand, form.terms), key=lambda x: x[1] == "e"
-    )
+    (lhs, lhs_at), (rhs, rhs_at), *others = sorted(map(operand, terms), key=lambda x: x[1] == "e")
     total = autograd.sddmm(form.edges.relation, "add", lhs, rhs, lhs_at, rhs_at)
     for values, _ in others:
         total = total.add_(values) if total.shape[1:] == form.shape else total + values
+    for term in maps:
+        add = total.addmm_ if total.shape[1:] == form.shape else total.addmm
+        total = add(values_of(term.body).to(term.dtype), term.weight.T)
     return total
+
+
+def _can_accumulate(term: Form, total: Sum) -> TypeGuard[Mapped]:
+    is_new_map = isinstance(term, Mapped) and term.bias is None and term.values is None
+    return is_new_map and term.shape == total.shape == (total.width,)

@@ -8,7 +8,7 @@ tensor is an ordinary one in all but its class: PyTorch itself tracks its views 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from khop.fusion import evaluation
 from khop.fusion.compiling import uncompiled
 from khop.fusion.contraction import Factor, contract
 from khop.fusion.forms import Form, Rows, copy_of, rebuilt, tensors_of
+from khop.fusion.nested import found_in
 from khop.fusion.scope import Scope
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -89,16 +90,6 @@ def _dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 def root_of(tensor: Unfilled) -> Unfilled:
     """Return the tensor that ``tensor`` is a view of, or else ``tensor``."""
     return tensor if tensor.root is None else tensor.root
-
-
-def found_in(value: Any, kind: Any) -> Iterator[Any]:
-    """Yield each instance of ``kind`` in nested arguments."""
-    if isinstance(value, kind):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            if isinstance(item, Tensor | tuple | list | dict):
-                yield from found_in(item, kind)
 
 
 def try_without_values(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -49,3 +49,18 @@ def _gather_bytes(start: int, stop: int, table: Any, rows: Any, out: Any, size: 
         prefetch(table, get(rows, min(i + _FAR_AHEAD, stop - 1)) * size)
         prefetch_span(table, get(rows, min(i + _AHEAD, stop - 1)) * size, requested)
         copy_span(out, i * size, table, get(rows, i) * size, size)
+
+
+def put_rows(table: Tensor, rows: Tensor, values: Tensor) -> None:
+    """See ``reference.gather.put_rows``."""
+    size = math.prod(table.shape[1:]) * table.itemsize
+    arguments = ((table.data_ptr(), _BYTE), pointer(rows), (values.data_ptr(), _BYTE), size)
+    threads.run_range(_put_bytes, rows.shape[0], threads.MISS + size // 2, *arguments)
+
+
+@jit
+def _put_bytes(start: int, stop: int, table: Any, rows: Any, values: Any, size: int) -> None:
+    requested = min(size, _MOST_REQUESTED_BYTES)
+    for i in range(start, stop):
+        prefetch_span(table, get(rows, min(i + _AHEAD, stop - 1)) * size, requested)
+        copy_span(table, get(rows, i) * size, values, i * size, size)
