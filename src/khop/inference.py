@@ -4,6 +4,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from khop.core.base import by_type
 from khop.core.frame import as_column
 from khop.dataloading import NeighborSampler
 from khop.errors import DGLError
+from khop.io.claims import writing
 from khop.io.files import PathLike
 from khop.storage import DiskFeature, Feature, TensorFeature
 from khop.storage.disk import map_file
@@ -97,7 +99,7 @@ def _zeros(shape: tuple[int, ...], dtype: torch.dtype, folder: PathLike | None) 
     size = math.prod(shape) * dtype.itemsize
     if folder is None or not size:
         return TensorFeature(torch.zeros(shape, dtype=dtype, device="cpu"))
-    with tempfile.TemporaryFile(dir=folder) as file:
+    with writing(Path(folder)), tempfile.TemporaryFile(dir=folder) as file:
         # Claiming the space now turns a full disk into an error here, not a signal later.
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)

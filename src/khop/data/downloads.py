@@ -4,9 +4,11 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from khop.errors import DGLError, DGLWarning
+from khop.io.claims import NoRoomError, claimed
 from khop.io.files import PathLike, replacing
 
 _CHUNK_BYTES = 1 << 16
@@ -20,9 +22,9 @@ def get_download_dir() -> str:
     return folder
 
 
-def repository_url(file_url: str) -> str:
+def repository_url(file_url: str, server: str = "https://data.dgl.ai") -> str:
     """Return the address of a file on DGL's server, or on the mirror that ``$DGL_REPO`` names."""
-    return f"{(os.environ.get('DGL_REPO') or 'https://data.dgl.ai').removesuffix('/')}/{file_url}"
+    return f"{(os.environ.get('DGL_REPO') or server).removesuffix('/')}/{file_url}"
 
 
 def sha1_of(filename: PathLike) -> str:
@@ -63,12 +65,17 @@ def download(
     if retries < 0:
         raise DGLError(f'"retries" cannot be negative, but is {retries}.')
     target = _target(url, path)
-    present = os.path.isfile(target) and (not sha1_hash or check_sha1(target, sha1_hash))
+    present = _is_present(target, sha1_hash)
     if present and not overwrite:
         return target
     for _ in range(max(retries, 1)):
         try:
-            _fetch(url, target, sha1_hash, verify_ssl, log)
+            # All ranks of a job may come here at once, and one download serves them.
+            with claimed(Path(target).resolve(), wait=True):
+                if overwrite or not _is_present(target, sha1_hash):
+                    _fetch(url, target, sha1_hash, verify_ssl, log)
+        except NoRoomError:
+            raise
         except (OSError, DGLError) as error:
             failure = error
         else:
@@ -81,6 +88,10 @@ def download(
         f"Cannot download {url}: {failure}\n"
         f"Fetch it another way and save it as {os.path.abspath(target)}.{checksum}"
     )
+
+
+def _is_present(target: str, sha1_hash: str | None) -> bool:
+    return os.path.isfile(target) and (not sha1_hash or check_sha1(target, sha1_hash))
 
 
 def _target(url: str, path: PathLike | None) -> str:

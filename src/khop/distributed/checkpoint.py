@@ -18,6 +18,7 @@ from khop.distributed.job import Job
 from khop.distributed.saved_state import Saveable, get_generators, saveable, set_generators
 from khop.distributed.tensor import DistTensor
 from khop.errors import DGLError
+from khop.io.claims import NoRoomError, claimed, writing
 from khop.io.files import PathLike, replacing
 
 FORMAT_VERSION = 1
@@ -67,14 +68,15 @@ def save_checkpoint(folder: PathLike, state: Mapping[str, Any]) -> None:
         "ranks": job.size,
         "entries": {name: [*map(_describe, objects[name].spread)] for name in objects},
     }
-    try:
-        job.together(_SAVE, lambda: None if job.rank else _begin(root, data))
-        job.together(_SAVE, lambda: _write_own(job, data, own, objects))
-    except BaseException:
-        if not job.rank:
-            shutil.rmtree(data, ignore_errors=True)
-        raise
-    job.together(_SAVE, lambda: None if job.rank else _commit(root, manifest))
+    with contextlib.ExitStack() as stack:
+        try:
+            job.together(_SAVE, lambda: None if job.rank else _begin(root, data, stack))
+            job.together(_SAVE, lambda: _write_own(job, data, own, objects))
+        except BaseException:
+            if not job.rank:
+                shutil.rmtree(data, ignore_errors=True)
+            raise
+        job.together(_SAVE, lambda: None if job.rank else _commit(root, manifest))
 
 
 def load_checkpoint(folder: PathLike, state: MutableMapping[str, Any]) -> bool:
@@ -164,12 +166,15 @@ def _pieces(tensor: DistTensor, step: int) -> Iterator[tuple[int, Any]]:
 def _naming(action: str) -> Iterator[None]:
     try:
         yield
+    except NoRoomError:
+        raise
     except Exception as error:
         raise DGLError(f"{action}: {error}") from error
 
 
-def _begin(root: Path, data: Path) -> None:
-    with _naming(f"Cannot write a checkpoint to {root}"):
+def _begin(root: Path, data: Path, stack: contextlib.ExitStack) -> None:
+    with _naming(f"Cannot write a checkpoint to {root}"), writing(root):
+        stack.enter_context(claimed(root / _MANIFEST))
         current = _read_manifest(root)
         data.mkdir(parents=True)
         _remove_others(root, data.name, current and current["data"])
@@ -180,7 +185,7 @@ def _write_own(
 ) -> None:
     if not data.is_dir():
         raise DGLError(f"All ranks must share {data.parent}, but rank {job.rank} sees another.")
-    with _naming(f"Cannot write a checkpoint to {data.parent}"):
+    with _naming(f"Cannot write a checkpoint to {data.parent}"), writing(data.parent):
         write_bundle(data / f"rank{job.rank}", entries)
         for number, item in enumerate(objects.values()):
             for place, tensor in enumerate(item.spread):

@@ -1,8 +1,6 @@
 """Data sets: a graph, its features, and tasks with their item sets."""
 
 import dataclasses
-import os
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from khop.graphbolt.items import HeteroItemSet, ItemSet
 from khop.graphbolt.preprocess import preprocess_ondisk_dataset
 from khop.graphbolt.records import per_type
 from khop.graphbolt.stores import OnDiskFeatureData, TorchBasedFeatureStore
+from khop.io.claims import draft_of
 from khop.io.files import PathLike
 
 _BUILTIN = (
@@ -33,6 +32,9 @@ _BUILTIN = (
     "ogbn-papers100M",
     "ogbn-products",
 )
+# DGL keeps its largest data sets on another server.
+_LARGE = ("igb-hom-medium-seeds", "ogb-lsc-mag240m-seeds", "ogbn-papers100M-seeds")
+_LARGE_SERVER = "https://dgl-data.s3-accelerate.amazonaws.com"
 
 
 class Task:
@@ -174,13 +176,15 @@ def _download(folder: Path) -> None:
     from khop.data.archives import extract_archive
     from khop.data.downloads import download, repository_url
 
-    os.makedirs(folder.parent, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", folder.parent) as scratch:
-        url = repository_url(f"dataset/graphbolt/{folder.name}.zip")
-        extract_archive(download(url, Path(scratch, "archive.zip")), Path(scratch, "files"))
-        unpacked = Path(scratch, "files", folder.name)
+    address = f"dataset/graphbolt/{folder.name}.zip"
+    url = (
+        repository_url(address, _LARGE_SERVER) if folder.name in _LARGE else repository_url(address)
+    )
+    with draft_of(folder) as scratch:
+        if folder.exists():  # Another rank was quicker.
+            return
+        extract_archive(download(url, scratch / "archive.zip"), scratch / "files")
+        unpacked = scratch / "files" / folder.name
         if not unpacked.is_dir():
             raise DGLError(f"{url} does not hold a folder {folder.name!r}.")
-        # Another rank may have been quicker.
-        if not folder.exists():
-            unpacked.rename(folder)
+        unpacked.rename(folder)

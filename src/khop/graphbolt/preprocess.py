@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import warnings
 from collections.abc import Iterator
 from pathlib import Path, PurePath
@@ -18,6 +17,7 @@ from khop.graphbolt.arrays import numpy_save_aligned
 from khop.graphbolt.data_files import read_array
 from khop.graphbolt.errors import AbsentError, GBWarning
 from khop.graphbolt.raw_graph import build_graph
+from khop.io.claims import draft_of
 from khop.io.files import PathLike, replacing
 from khop.structure import as_ids
 from khop.structure.ids import INT32_MAX
@@ -41,11 +41,24 @@ def preprocess_ondisk_dataset(
         raise AbsentError(f"The dataset must be a directory. But got {dataset_dir}")
     options = [bool(include_original_edge_id), bool(auto_cast_to_optimal_dtype)]
     output = folder / _OUTPUT
-    with _locked(folder):
+
+    def is_done() -> bool:
+        is_kept = (output / _METADATA).exists() and not force_preprocess
+        if is_kept and _is_usable(folder, options, force_preprocess is None):
+            print("The dataset is already preprocessed.")
+            return True
+        return False
+
+    with contextlib.ExitStack() as stack:
+        # First without a claim, which a read-only folder cannot give.
+        if is_done():
+            return str(output / _METADATA)
+        with _naming(output):
+            # All ranks of a job open a data set at once.
+            scratch = stack.enter_context(draft_of(output))
+        if is_done():
+            return str(output / _METADATA)
         if (output / _METADATA).exists():
-            if not force_preprocess and _is_usable(folder, options, force_preprocess is None):
-                print("The dataset is already preprocessed.")
-                return str(output / _METADATA)
             print(
                 "The on-disk dataset is re-preprocessing, so the existing preprocessed dataset "
                 "has been removed."
@@ -53,47 +66,24 @@ def preprocess_ondisk_dataset(
         if not (folder / _METADATA).exists():
             raise AbsentError(f"{folder / _METADATA} does not exist.")
         print("Start to preprocess the on-disk dataset.")
-        try:
-            with _replacing_folder(output) as fresh:
-                _write(folder, fresh, options)
-        except DGLError:
-            raise  # That of a missing source is an OSError too.
-        except OSError as error:
-            raise DGLError(f"Cannot write {output}: {error}") from None
+        with _naming(output):
+            (scratch / "new").mkdir(parents=True)
+            _write(folder, scratch / "new", options)
+            if os.path.lexists(output):
+                output.rename(scratch / "old")
+            (scratch / "new").rename(output)
     print("Finish preprocessing the on-disk dataset.")
     return str(output / _METADATA)
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Let one process at a time in, since all ranks of a job open a data set at once."""
-    if os.name != "posix":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
+def _naming(output: Path) -> Iterator[None]:
     try:
-        # Some network file systems have no locks on folders.
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _replacing_folder(target: Path) -> Iterator[Path]:
-    """Yield a new folder, which takes the place of ``target`` once it is complete."""
-    scratch = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
-    (scratch / "new").mkdir(parents=True)
-    try:
-        yield scratch / "new"
-        if os.path.lexists(target):
-            target.rename(scratch / "old")
-        (scratch / "new").rename(target)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    except DGLError:
+        raise  # That of a missing source is an OSError too.
+    except OSError as error:
+        raise DGLError(f"Cannot write {output}: {error}") from None
 
 
 def _is_usable(folder: Path, options: list[bool], must_be_current: bool) -> bool:

@@ -3,26 +3,27 @@
 import contextlib
 import mmap
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from khop.errors import DGLError
+from khop.io.claims import draft_of
 
 PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """Yield a new file, which takes the place of ``path`` once it is complete and on disk."""
+    """Yield a new file, which takes the place of ``path`` once it is complete and on disk.
+
+    Writers of one path take turns.
+    """
     target = Path(_local(path)).resolve()
     if target.exists() and not target.is_file():
         raise DGLError(f"Cannot write {path}: it exists and is not a regular file.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
+    with draft_of(target) as partial:
         with open(partial, "xb") as file:
             yield file
             file.flush()
@@ -30,8 +31,6 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         if target.exists():
             shutil.copymode(target, partial)
         partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

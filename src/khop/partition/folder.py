@@ -19,6 +19,8 @@ from torch import Tensor
 from typing_extensions import Self
 
 from khop.errors import DGLError
+from khop.io.claims import claimed
+from khop.io.files import mapped
 from khop.partition import dgl_parts
 from khop.partition.arrays import ArrayFile, map_array, save_array
 from khop.partition.layout import Layout, field, layout_from_json, layout_to_json
@@ -26,6 +28,7 @@ from khop.structure import Relation, check_range, index_dtype
 from khop.structure.checked import checked_relation
 
 _FOLDERS = {"part_graph": "graph", "node_feats": "node_feats", "edge_feats": "edge_feats"}
+_WRITTEN = re.compile(r"part\d+|draft\.json|\.DS_Store")
 
 
 class PartEdges(NamedTuple):
@@ -40,7 +43,8 @@ class PartEdges(NamedTuple):
 class FolderWriter:
     """Writes a partition. Until ``commit``, readers see the earlier one of that name, or none.
 
-    Use it in a ``with`` block, which removes what was written unless it was committed.
+    Use it in a ``with`` block, which refuses a second writer. It removes what was written unless
+    that was committed, and what earlier writers have left.
     """
 
     def __init__(self, out_path: str | os.PathLike[str], layout: Layout) -> None:
@@ -49,18 +53,21 @@ class FolderWriter:
             raise DGLError(f'"graph_name" must be usable as a file name, but is {name!r}.')
         self.layout, self._config = layout, layout_to_json(layout)
         self._config_path = Path(out_path) / f"{name}.json"
-        self._committed = False
 
     def __enter__(self) -> Self:
-        self._config_path.parent.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count():
-            self._root = self._config_path.with_name(f"{self.layout.name}.parts{number}")
-            with contextlib.suppress(FileExistsError):
-                self._root.mkdir()
-                break
-        self.join(self._root.name)
-        for part, key in itertools.product(range(self.layout.num_parts), _FOLDERS):
-            self.folder(part, key).mkdir(parents=True)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(claimed(self._config_path))
+            for number in itertools.count():
+                self._root = self._config_path.with_name(f"{self.layout.name}.parts{number}")
+                with contextlib.suppress(FileExistsError):
+                    self._root.mkdir()
+                    break
+            stack.callback(self._remove_unused)
+            self._remove_unused(but=self._root)
+            self.join(self._root.name)
+            for part, key in itertools.product(range(self.layout.num_parts), _FOLDERS):
+                self.folder(part, key).mkdir(parents=True)
+            self._stack = stack.pop_all()
         return self
 
     @property
@@ -74,9 +81,8 @@ class FolderWriter:
             paths = {key: f"{root_name}/part{part}/{name}" for key, name in _FOLDERS.items()}
             self._config[f"part-{part}"] = paths
 
-    def __exit__(self, *exception: object) -> None:
-        if not self._committed:
-            shutil.rmtree(self._root, ignore_errors=True)
+    def __exit__(self, *exception: Any) -> None:
+        self._stack.__exit__(*exception)
 
     def write_edges(self, part: int, type_id: int, edges: PartEdges) -> None:
         """Write one relation of one part."""
@@ -123,29 +129,38 @@ class FolderWriter:
         return ArrayFile(path, (entity.size(part), *scheme.shape), scheme.dtype)
 
     def commit(self) -> None:
-        """Put the JSON file in place, and remove the arrays of the one that it replaces."""
-        replaced = self._replaced_root()
+        """Put the JSON file in place. The replaced arrays are removed as the block ends."""
         draft = self._root / "draft.json"
         with draft.open("w", encoding="utf-8") as file:
             json.dump(self._config, file, indent=2)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._config_path)
-        self._committed = True
-        if replaced not in (None, self._root):
-            shutil.rmtree(str(replaced), ignore_errors=True)
 
     def folder(self, part: int, key: str) -> Path:
         """Return where the "part_graph", "node_feats" or "edge_feats" of a part are written."""
         return self._config_path.parent / self._config[f"part-{part}"][key]
 
-    def _replaced_root(self) -> Path | None:
-        try:
-            root = Folder(self._config_path).path(0, "part_graph").parent.parent
-        except DGLError:
-            return None
-        ours = re.fullmatch(re.escape(self.layout.name) + r"\.parts\d+", root.name)
-        return root if ours and root.parent == self._config_path.absolute().parent else None
+    def _remove_unused(self, but: Path | None = None) -> None:
+        """Remove this name's folders of arrays that no JSON file beside them refers to."""
+        home, pattern = self._config_path.parent, re.escape(self.layout.name) + r"\.parts\d+"
+        for root in list(home.iterdir()):
+            with contextlib.suppress(OSError):
+                if (
+                    re.fullmatch(pattern, root.name)
+                    and root != but
+                    and all(_WRITTEN.fullmatch(path.name) for path in root.iterdir())
+                    and not any(_refers_to(config, root) for config in home.glob("*.json"))
+                ):
+                    shutil.rmtree(root)
+
+
+def _refers_to(config: Path, root: Path) -> bool:
+    """Search the text, so that a renamed file, or one of a later version, keeps its arrays."""
+    spellings = [json.dumps(f"{root.name}/", ensure_ascii=plain)[1:-1] for plain in (True, False)]
+    with contextlib.suppress(DGLError), mapped(config) as text:
+        return any(text.find(os.fsencode(one)) >= 0 for one in spellings)
+    return False
 
 
 class Folder:

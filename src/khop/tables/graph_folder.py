@@ -1,7 +1,8 @@
 """A graph on disk: a partition of one part, with the ids and category names of its tables."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from khop.core import DGLGraph, Frame, assemble
 from khop.core.frame import checked_frame
 from khop.core.names import Etype
 from khop.errors import DGLError
+from khop.io.claims import claimed
 from khop.io.files import PathLike
 from khop.partition.book import GraphPartitionBook
 from khop.partition.folder import Folder, FolderWriter
@@ -130,6 +132,15 @@ def whole_graph(stored: GraphFolder) -> Folder:
     if (count := stored._layout.num_parts) != 1:
         raise DGLError(f"{stored.part_config.parent} holds {count} parts; open it as a DistGraph.")
     return stored._folder
+
+
+@contextlib.contextmanager
+def claimed_for_graph(out: PathLike, overwrite: bool) -> Iterator[None]:
+    """Make the folder ``out``, and keep other writers out of it."""
+    with claimed(config := Path(out, f"{NAME}.json")):
+        if config.exists() and not overwrite:
+            raise DGLError(f"{out} already holds a graph; pass overwrite=True to replace it.")
+        yield
 
 
 def write_words(folder: Path, of_edges: bool, type_id: int, index: int | None, words: Any) -> None:

@@ -4,7 +4,6 @@ import collections
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from khop.partition.folder import FolderWriter, PartEdges
 from khop.partition.layout import Entity, Layout, etype_to_text
 from khop.structure import Relation
 from khop.tables.cells import is_text
-from khop.tables.graph_folder import NAME, GraphFolder, write_words
+from khop.tables.graph_folder import NAME, GraphFolder, claimed_for_graph, write_words
 from khop.tables.kinds import Kinds, digest_of, write_kinds
 from khop.tables.reading import Columns, read_edges, read_nodes
 from khop.tables.spec import EdgeTable, NodeTable
@@ -71,13 +70,10 @@ def import_tables(
             raise DGLError(f"{etype} joins two node types, so it cannot be undirected.")
     if not edge_tables:
         raise DGLError('"edges" must name at least one table.')
-    if Path(out, f"{NAME}.json").exists() and not overwrite:
-        raise DGLError(f"{out} already holds a graph; pass overwrite=True to replace it.")
     ntypes = {*node_tables, *(end for etype in edge_tables for end in etype[::2])}
     schema = graph_schema(sorted(ntypes), sorted(edge_tables))
     # Beside the result, since the system's temporary folder is often small, or held in memory.
-    nearest = next(path for path in (Path(out), *Path(out).absolute().parents) if path.is_dir())
-    with tempfile.TemporaryFile(dir=nearest) as scratch:
+    with claimed_for_graph(out, overwrite), tempfile.TemporaryFile(dir=out) as scratch:
         _write(out, schema, *_read(schema, node_tables, edge_tables, scratch))
     return GraphFolder(out)
 

@@ -21,7 +21,7 @@ from khop.partition.pieces import Progress
 from khop.partition.streaming import assign_by_sweeps
 from khop.runtime.limits import fits_in_memory
 from khop.structure import Relation
-from khop.tables.graph_folder import NAME, GraphFolder, deal_words, whole_graph
+from khop.tables.graph_folder import NAME, GraphFolder, claimed_for_graph, deal_words, whole_graph
 
 _METHODS = ("auto", "metis", "stream")
 _MOST_PARTS = 1 << 16
@@ -81,21 +81,20 @@ def partition_folder(
         raise DGLError(f'"num_parts" must be at most {_MOST_PARTS}, not {k}.')
     if config.resolve() == stored.part_config.resolve():
         raise DGLError(f"The parts cannot replace their graph: choose another folder than {out}.")
-    if config.exists() and not overwrite:
-        raise DGLError(f"{out} already holds a graph; pass overwrite=True to replace it.")
-    method, classes = _choose(method, folder), _classes(folder, balance)
-    report("Checking edges", 0.0)
-    relations = [folder.edges(0, type_id).owned for type_id in range(len(folder.layout.edges))]
-    parts = _assign(folder, relations, classes, k, method, config.parent, report)
-    del classes
-    report("Counting cut edges", 0.0)
-    by_type = parts.split([entity.total for entity in folder.layout.nodes])
-    dealer = Dealer(folder, relations, by_type, k, method)
-    with FolderWriter(out, dealer.layout) as writer:
-        dealer.write(writer, report)
-        report("Writing ids", 0.0)
-        deal_words(stored, writer, dealer.members)
-        writer.commit()
+    with claimed_for_graph(out, overwrite):
+        method, classes = _choose(method, folder), _classes(folder, balance)
+        report("Checking edges", 0.0)
+        relations = [folder.edges(0, type_id).owned for type_id in range(len(folder.layout.edges))]
+        parts = _assign(folder, relations, classes, k, method, config.parent, report)
+        del classes
+        report("Counting cut edges", 0.0)
+        by_type = parts.split([entity.total for entity in folder.layout.nodes])
+        dealer = Dealer(folder, relations, by_type, k, method)
+        with FolderWriter(out, dealer.layout) as writer:
+            dealer.write(writer, report)
+            report("Writing ids", 0.0)
+            deal_words(stored, writer, dealer.members)
+            writer.commit()
     nodes, edges = (
         [sum(entity.size(part) for entity in entities) for part in range(k)]
         for entities in (dealer.layout.nodes, dealer.layout.edges)
@@ -160,8 +159,7 @@ def _assign(
         g = assemble(layout.schema, counts, list(relations), torch.int64)
         return metis_partition_assignment(g, k, classes, balance_edges=True).to(dtype)
     # Beside the result, since the system's temporary folder is often small, or held in memory.
-    nearest = next(path for path in (out, *out.absolute().parents) if path.is_dir())
-    with tempfile.TemporaryFile(dir=nearest) as scratch:
+    with tempfile.TemporaryFile(dir=out) as scratch:
         adjacency, degrees = sort_neighbors(layout, relations, scratch, progress)
         loads = Loads(classes, degrees, sum(counts))
         return torch.from_numpy(assign_by_sweeps(adjacency, loads, k, progress)).to(dtype)

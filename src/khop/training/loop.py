@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+import warnings
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from khop import rng
 from khop.distributed import get_num_client, get_rank, load_checkpoint, save_checkpoint
 from khop.distributed.optim import SparseAdam
-from khop.errors import DGLError
+from khop.errors import DGLError, DGLWarning
 from khop.training import team
 from khop.training.labels import TEST, VALIDATION
 from khop.training.learner import Learner
@@ -19,6 +20,9 @@ from khop.training.run_folder import RunFolder
 from khop.training.tasks import Task
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
+# Guessing among a million classes gives a loss of 14.
+_DIVERGED_LOSS = 100
+_REMEDY = "Try a lower --learning-rate."
 # A row is stepped far less often than the network is.
 _EMBEDDING_SPEEDUP = {"node": 4, "link": 16}
 
@@ -67,6 +71,9 @@ class Loop:
         while len(history) < min(options.epochs, self.best_epoch() + options.patience):
             step = f"Epoch {len(history) + 1}"
             loss = self._train_epoch(step, report, stop)
+            if loss > _DIVERGED_LOSS and all(one["loss"] <= _DIVERGED_LOSS for one in history):
+                message = f"A loss of {loss:.3g} is far worse than guessing. {_REMEDY}"
+                warnings.warn(message, DGLWarning, 1)
             report.progress(f"{step}: scoring")
             with self._clock("scoring"):
                 history.append({"loss": loss, **self._scores()})
@@ -104,7 +111,7 @@ class Loop:
         with self._clock("updating weights"):
             tallies = team.add_up_gradients(self._parameters, [total.item(), len(losses), *votes])
             if not math.isfinite(tallies[0]):
-                raise DGLError("The loss is no longer finite. Try a lower --learning-rate.")
+                raise DGLError(f"The loss is no longer finite. {_REMEDY}")
             for optimizer in self._optimizers:
                 optimizer.step()
                 optimizer.zero_grad()

@@ -19,6 +19,7 @@ from khop.core import EID
 from khop.core.frame import Scheme
 from khop.distributed import DistGraph, sample_neighbors
 from khop.distributed.context import current_job
+from khop.io.claims import writing
 from khop.partition.folder import FolderWriter, PartEdges
 from khop.partition.layout import Entity
 from khop.structure import Relation
@@ -178,7 +179,7 @@ class MessageGraph:
         with contextlib.ExitStack() as stack:
             team.first_rank_does("linking", lambda: stack.enter_context(writer))
             root = job.exchange("linking", None if job.rank else writer.root_name)[0]
-            job.together("linking", write_own)
+            job.together("linking", writing(scratch.parent)(write_own))
             team.first_rank_does("linking", writer.commit)
 
 

@@ -1,5 +1,6 @@
 """``khop predict``: from a run to tables in the user's own ids and names."""
 
+import contextlib
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from khop.distributed import get_num_client
 from khop.errors import DGLError, DGLWarning
+from khop.io.claims import claimed, draft_of
 from khop.tables import EdgeTable
 from khop.tables.reading import read_edges
 from khop.tables.vocabulary import Vocabulary
@@ -48,6 +50,16 @@ class Wanted(NamedTuple):
 @torch.no_grad()
 def predict(wanted: Wanted, device: torch.device, report: Report) -> None:
     """Write the predictions of a run, in one process."""
+    with contextlib.ExitStack() as stack:
+        for path in filter(None, (wanted.out, wanted.embeddings)):
+            stack.enter_context(claimed(path.resolve()))
+        # Beside the result, since the system's temporary folder is often small, or held in memory.
+        scratch = stack.enter_context(draft_of(wanted.out.resolve(), "scratch"))
+        scratch.mkdir(exist_ok=True)
+        _predict(wanted, scratch, device, report)
+
+
+def _predict(wanted: Wanted, scratch: Path, device: torch.device, report: Report) -> None:
     run = RunFolder(wanted.run)
     plan, weights = run.plan(), run.weights()
     source = _checked_source(wanted, plan)
@@ -55,25 +67,20 @@ def predict(wanted: Wanted, device: torch.device, report: Report) -> None:
         warnings.warn(f"{run.path} is unfinished; its best epoch so far is used.", DGLWarning, 1)
     options, ids = plan.options, source.stored.node_ids()
     labels = planning.labels_of(source, options)
-    wanted.out.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the result, since the system's temporary folder is often small, or held in memory.
-    with tempfile.TemporaryDirectory(
-        prefix=".khop-scratch", dir=wanted.out.parent, ignore_cleanup_errors=True
-    ) as scratch:
-        pairs = _read_pairs(wanted.pairs, ids, scratch) if wanted.pairs else None
-        report.progress("Passing messages")
-        messages = MessageGraph(source, Path(scratch), options.model == "rgcn", None)
-        outputs = len(labels.names) if labels else 2 * options.hidden
-        learner = Learner(source, messages, options, plan.columns, outputs, device)
-        learner.load_weights(weights)
-        h = learner.represent_all()[:].to(device)
-        if labels:
-            pieces = _classes(learner, h, ids, labels, report)
-        elif pairs is not None:
-            pieces = _scored_pairs(learner, h, ids, pairs)
-        else:
-            pieces = _likeliest_links(learner, h, ids, wanted.top or DEFAULT_TOP, report)
-        count = output.write_table(wanted.out, pieces, wanted.raw_text)
+    pairs = _read_pairs(wanted.pairs, ids, scratch) if wanted.pairs else None
+    report.progress("Passing messages")
+    messages = MessageGraph(source, scratch, options.model == "rgcn", None)
+    outputs = len(labels.names) if labels else 2 * options.hidden
+    learner = Learner(source, messages, options, plan.columns, outputs, device)
+    learner.load_weights(weights)
+    h = learner.represent_all()[:].to(device)
+    if labels:
+        pieces = _classes(learner, h, ids, labels, report)
+    elif pairs is not None:
+        pieces = _scored_pairs(learner, h, ids, pairs)
+    else:
+        pieces = _likeliest_links(learner, h, ids, wanted.top or DEFAULT_TOP, report)
+    count = output.write_table(wanted.out, pieces, wanted.raw_text)
     report.say(f"Wrote {count:,} predictions to {wanted.out}")
     if wanted.embeddings:
         count = output.write_table(wanted.embeddings, _rows(source, h, ids), wanted.raw_text)
@@ -103,7 +110,7 @@ def _checked_source(wanted: Wanted, plan: Plan) -> Source:
     return source
 
 
-def _read_pairs(path: Path, ids: pa.Array, scratch: str) -> Tensor:
+def _read_pairs(path: Path, ids: pa.Array, scratch: Path) -> Tensor:
     """Return the sources and destinations (2, P) that a table lists."""
     known = Vocabulary()
     known.words = ids.cast(pa.large_string())

@@ -1,5 +1,6 @@
 """The folder of a run. ``docs/command-line.md`` gives its format."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -11,6 +12,7 @@ import safetensors.torch
 from torch import Tensor
 
 from khop.errors import DGLError
+from khop.io.claims import claimed
 from khop.io.files import replacing
 from khop.partition.layout import field
 from khop.training.columns import Column
@@ -39,6 +41,12 @@ class RunFolder:
     def exists(self) -> bool:
         """Say whether the folder holds a run."""
         return (self.path / MANIFEST).exists()
+
+    def claimed(self) -> contextlib.AbstractContextManager[bool]:
+        """Keep other runs out of the folder, for the length of a ``with`` block."""
+        if not self.exists():
+            self.check_free()
+        return claimed(self.path / MANIFEST)
 
     def check_free(self) -> None:
         """Raise if the folder, which holds no run, has files that one would replace."""

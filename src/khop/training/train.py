@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import shutil
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from khop.distributed import get_num_client, get_rank
 from khop.distributed.context import current_job
+from khop.io.claims import writing
 from khop.training import planning, team
 from khop.training.labels import SPLITS
 from khop.training.learner import Learner
@@ -29,8 +29,10 @@ _STEPS_PER_EPOCH, _SMALLEST_BATCH = 32, 16
 def train(request: Request, device: torch.device, report: Report, stop: threading.Event) -> None:
     """Train with all ranks of the job. Once ``stop`` is set, save and raise KeyboardInterrupt."""
     run, clock = RunFolder(request.out), Clock()
-    is_resumed = current_job().together("planning", lambda: planning.is_resumed(request))
     with contextlib.ExitStack() as stack:
+        stack.enter_context(writing(run.path))
+        team.first_rank_does("claiming", lambda: stack.enter_context(run.claimed()))
+        is_resumed = current_job().together("planning", lambda: planning.is_resumed(request))
         with clock("preparing"):
             report.progress("Preparing the graph")
             source = Source(request.graph)
@@ -39,7 +41,8 @@ def train(request: Request, device: torch.device, report: Report, stop: threadin
             else:
                 plan, labels = planning.fresh_plan(request, source, report)
             options = plan.options
-            stack.enter_context(_scratch(run))
+            if not get_rank():
+                stack.callback(shutil.rmtree, run.scratch, ignore_errors=True)
             held_out_by = None if labels else options.seed
             messages = MessageGraph(source, run.scratch, options.model == "rgcn", held_out_by)
             task: Task = NodeTask(labels) if labels else LinkTask(messages, options.hidden)
@@ -58,17 +61,6 @@ def train(request: Request, device: torch.device, report: Report, stop: threadin
 
 def _batch(task: Task) -> int:
     return min(max(task.counts[0] // _STEPS_PER_EPOCH, _SMALLEST_BATCH), task.largest_batch)
-
-
-@contextlib.contextmanager
-def _scratch(run: RunFolder) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        if not get_rank():
-            shutil.rmtree(run.scratch, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                run.path.rmdir()  # Only if a refused request has left it empty.
 
 
 def _summary(learner: Learner, task: Task, epochs_done: int) -> str:
