@@ -21,6 +21,7 @@ def test_a_lazy_conjugate_keeps_its_values(backend):
     assert backend.gather_rows(table, torch.tensor([1, 0])).tolist() == [3 + 4j, 1 - 2j]
 
 
+@pytest.mark.parametrize("backend", ["reference", "cpu"], indirect=True)
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float32])
 @pytest.mark.parametrize("shape", [(), (0,), (3, 5), (700,)])
 def test_putting_rows_changes_no_other(backend, dtype, shape):

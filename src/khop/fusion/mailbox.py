@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.autograd import launch
-from khop.autograd.functions import route_winners
 from khop.fusion import setting
 from khop.fusion.compiling import involves_compiler, uncompiled
 from khop.fusion.nested import replaced
 from khop.fusion.rules import FLOATS
+from khop.kernels.dispatch import dispatched
+from khop.kernels.reference import mailbox as reference
 from khop.runtime.watchers import is_plain
-from khop.structure import Relation
 
 FEWEST_VALUES = 1 << 14
 _IS_LARGEST = {torch.max: True, Tensor.max: True, torch.min: False, Tensor.min: False}
+_find, _place = dispatched(reference.find_extremes), dispatched(reference.place_extremes)
 
 
 class Mail(Tensor):
@@ -71,18 +71,11 @@ class _Extreme(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, messages: Tensor, largest: bool, keepdim: bool) -> tuple[Tensor, Tensor]:
         count, degree, *row = ctx.shape = messages.shape
-        starts = torch.arange(0, (count + 1) * degree, degree, device=messages.device)
-        ctx.relation = Relation.from_csc(starts, starts.new_zeros(count * degree), None, 1)
-        sent = messages.flatten(0, 1)
-        values, ctx.winners = launch.select_messages(
-            ctx.relation, "copy", None, sent, largest, False
-        )
-        positions = ctx.winners.to(torch.int64, copy=True).sub_(
-            starts[:-1].view(-1, *[1] * len(row))
-        )
-        if keepdim:
-            values, positions = values.resize_(count, 1, *row), positions.resize_(count, 1, *row)
+        values, positions = _find(messages.contiguous().view(count, degree, -1), largest)
+        for result in (values, positions):
+            result.resize_((count, 1, *row) if keepdim else (count, *row))
         ctx.mark_non_differentiable(positions)
+        ctx.save_for_backward(positions)
         ctx.set_materialize_grads(False)
         return values, positions
 
@@ -90,5 +83,7 @@ class _Extreme(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
         if grad is None:
             return None, None, None
-        grad = grad.reshape(ctx.winners.shape)
-        return route_winners(ctx.relation, ctx.winners, grad, "e", True).view(ctx.shape), None, None
+        count, degree = ctx.shape[:2]
+        place = reference.place_extremes if torch.is_grad_enabled() else _place
+        grad, positions = grad.contiguous().view(count, -1), ctx.saved_tensors[0].view(count, -1)
+        return place(grad, positions, degree).view(ctx.shape), None, None
