@@ -11,7 +11,7 @@ from torch import Tensor
 
 from khop.autograd.launch import count_at
 from khop.kernels.reference import spmm_extreme
-from khop.kernels.reference._shared import combine, rows_at, widened
+from khop.kernels.reference._shared import combine, rows_at, sum_by, widened
 from khop.structure import Relation
 
 
@@ -95,8 +95,7 @@ def _on_edges(relation: Relation, values: Tensor, at: str) -> Tensor:
 
 
 def _sum_at(relation: Relation, at: str, sent: Tensor) -> Tensor:
-    zeros = sent.new_zeros((count_at(relation, at), *sent.shape[1:]))
-    return zeros.index_add(0, relation.coo()[at == "v"].long(), sent)
+    return sum_by(relation.coo()[at == "v"], sent, count_at(relation, at))
 
 
 def _extreme_at(relation: Relation, at: str, sent: Tensor, how: str, start: float) -> Tensor:

@@ -13,6 +13,8 @@ from khop.structure import Compressed, Relation, relation_op
 from khop.structure.tracing import Sizes
 
 _MOST_NARROW = 8
+# A float32 sum of this many terms is still right to four digits.
+_MOST_PLAIN_TERMS = 1 << 12
 
 
 def count_at(relation: Relation | Sizes, place: str) -> int:
@@ -99,11 +101,21 @@ def route_winners(
         rows.indices if place == "u" else rows.eids,
         flat(values)[:, 0],
     )
-    if back:
+    if back and place == "u" and values.is_cpu and _has_busy_source(relation):
+        routed = kernels.add_to_winners(*operands[:2], operands[2].double(), relation.num_src)
+        routed = routed.to(values.dtype)
+    elif back:
         routed = kernels.add_to_winners(*operands, count_at(relation, place))
     else:
         routed = kernels.take_winners(*operands)
     return _shaped(routed, winners.shape[1:])
+
+
+def _has_busy_source(relation: Relation) -> bool:
+    if min(relation.num_dst, relation.num_edges) <= _MOST_PLAIN_TERMS:
+        return False
+    most = relation.cached("most_out_edges", lambda: int(relation.degrees(True).max()))
+    return most > _MOST_PLAIN_TERMS
 
 
 def edge_shape(op: str, lhs: Tensor, rhs: Tensor | None) -> tuple[int, ...]:

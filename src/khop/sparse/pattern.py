@@ -8,6 +8,7 @@ from torch import Tensor
 
 from khop import kernels
 from khop.errors import DGLError
+from khop.kernels.reference._shared import sum_by
 from khop.rng import next_key, random_uniform
 from khop.structure import Relation, lookup
 
@@ -46,7 +47,7 @@ def coalesced(pattern: Relation, values: Tensor) -> tuple[Relation, Tensor]:
     """Sum the ``values`` (nnz, ...) that share a place, and sort the entries row by row."""
     keys, order = row_major(pattern)
     _, places, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
-    sums = values.new_zeros(len(counts), *values.shape[1:]).index_add(0, places, values[order])
+    sums = sum_by(places, values[order], len(counts))
     return pattern.subset(order[counts.cumsum(0) - counts]), sums
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from khop.core import DGLGraph, Frame, assemble
 from khop.errors import DGLError
 from khop.kernels.dispatch import dispatched
+from khop.kernels.reference._shared import sum_by
 from khop.kernels.reference.product import contract_triangles
 from khop.structure import Relation
 from khop.transforms._graphs import typed_graph
@@ -65,9 +66,7 @@ def adj_sum_graph(graphs: Sequence[DGLGraph], weight_name: str) -> DGLGraph:
     src, dst = map(joined, zip(*(relation.coo() for relation in relations), strict=True))
     merged = merge_parallel(Relation.from_coo(src, dst, *shapes.pop()))
     count, first = merged.relation.num_edges, graphs[0]
-    frame = Frame(
-        count, {weight_name: weights.new_zeros(count).index_add(0, merged.new_ids(), weights)}
-    )
+    frame = Frame(count, {weight_name: sum_by(merged.new_ids(), weights, count)})
     return assemble(
         first._schema, first._num_nodes, [merged.relation], first._idtype, None, [frame]
     )

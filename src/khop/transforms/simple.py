@@ -6,6 +6,7 @@ from torch import Tensor
 
 from khop.core import EID, DGLGraph, Frame, assemble
 from khop.errors import DGLError
+from khop.kernels.reference._shared import sum_by, widened
 from khop.storage import take_rows
 from khop.transforms._graphs import cloned, refuse_block
 from khop.transforms._pairs import Merged, merge_parallel
@@ -63,7 +64,11 @@ def _merge_frame(frame: Frame, pairs: Merged, aggregator: str) -> Frame:
     counts, new_ids = pairs.starts.diff(), pairs.new_ids()
 
     def merge(values: Tensor) -> Tensor:
-        sums = values.new_zeros((len(counts), *values.shape[1:])).index_add(0, new_ids, values)
-        return sums if aggregator == "sum" else sums / counts.view(-1, *[1] * (values.ndim - 1))
+        if aggregator == "sum":
+            return sum_by(new_ids, values, len(counts))
+        is_float = values.is_floating_point()
+        sums = sum_by(new_ids, widened(values) if is_float else values, len(counts))
+        means = sums / counts.view(-1, *[1] * (values.ndim - 1))
+        return means.to(values.dtype) if is_float else means
 
     return Frame(len(counts), {key: merge(values) for key, values in frame.items()})

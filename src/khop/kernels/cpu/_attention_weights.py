@@ -16,6 +16,7 @@ from khop.kernels.cpu._halves import constant
 from khop.kernels.cpu._heads import AHEAD
 from khop.kernels.cpu._jit import inline
 from khop.kernels.cpu._lanes import exp, maximum, where
+from khop.kernels.cpu._long_sums import carried
 from khop.kernels.cpu._memory import get, id_at, is_given, prefetch, prefetch_span
 from khop.kernels.cpu._random import stream_of
 from khop.kernels.cpu._vector import Vector, emit_splat, full_like, load, num_lanes, store
@@ -50,7 +51,7 @@ def gain_of(raw: Any, gains: Any) -> Any:
 def write_powers(powers: Any, raws: Any, entries: int, head: int, gains: Any, few: Any) -> Any:
     """Write exp(score - peak), and return the peak and 1 / their sum."""
     scratch, heads, stride = raws
-    peak, total = full_like(few, -math.inf), few
+    peak, earlier, total = full_like(few, -math.inf), few, few
     for entry in range(entries):
         raw = load(scratch, entry * stride + head, heads - head, few)
         peak = maximum(raw * gain_of(raw, gains), peak)
@@ -58,8 +59,9 @@ def write_powers(powers: Any, raws: Any, entries: int, head: int, gains: Any, fe
         raw = load(scratch, entry * stride + head, heads - head, few)
         power = exp(raw * gain_of(raw, gains) - peak)
         store(powers[0], entry * stride + head, num_lanes(few), power)
+        earlier, total = carried(earlier, total, entry)
         total += power
-    return peak, 1 / total
+    return peak, 1 / (earlier + total)
 
 
 @inline

@@ -13,6 +13,7 @@ import torch
 
 from khop.kernels.cpu._jit import inline
 from khop.kernels.cpu._lanes import fma, group_sums, spread, where
+from khop.kernels.cpu._long_sums import carried
 from khop.kernels.cpu._memory import get, prefetch, prefetch_span
 from khop.kernels.cpu._messages import packs_heads
 from khop.kernels.cpu._vector import full_like, load, num_lanes, store, tile_lanes
@@ -96,12 +97,13 @@ def sum_entries(
         for column in range(head * width, end, num_lanes(like)):
             count, at = _count(end - column, like, full), row * heads * width + column
             prefetch_span(out, at + _ROWS_AHEAD * heads * width, count)
-            total = load(out, at, count, like) if add else like
+            earlier, total = load(out, at, count, like) if add else like, like
             for p in range(first, last):
+                earlier, total = carried(earlier, total, p - first)
                 factors = load(scratch, (p - first) * stride + head, num_lanes(few), few)
                 theirs = _fetch(table, walk, p, heads * width, column, count, like)
                 total = fma(theirs, spread(factors, like), total)
-            store(out, at, count, total)
+            store(out, at, count, earlier + total)
 
 
 @inline
@@ -128,11 +130,13 @@ def sum_slopes(
         for column in range(head * width, end, num_lanes(like)):
             count, at = _count(end - column, like, full), row * heads * width + column
             prefetch_span(out, at + _ROWS_AHEAD * heads * width, count)
-            mine, total = load(own, at, count, like), like
+            mine, earlier, total = load(own, at, count, like), like, like
             for p in range(first, last):
+                earlier, total = carried(earlier, total, p - first)
                 factors = load(scratch, (p - first) * stride + head, num_lanes(few), few)
                 theirs = load(table, get(indices, p) * heads * width + column, count, like)
                 total = fma(where(mine + theirs > 0, one, slope), spread(factors, like), total)
+            total += earlier
             store(out, at, count, total * load(gate[0], column, count, like))
             if last > first:
                 store(

@@ -29,6 +29,7 @@ from khop.kernels.cpu._heads import (
 )
 from khop.kernels.cpu._jit import jit
 from khop.kernels.cpu._lanes import fma, lane_sum, where
+from khop.kernels.cpu._long_sums import carried
 from khop.kernels.cpu._memory import get, id_at, is_given, pointer, put
 from khop.kernels.cpu._vector import first_lanes, load, store, tile_lanes, zeros
 from khop.kernels.reference.attention import Operands, Rows, Settings, dropout_rule
@@ -267,6 +268,7 @@ def _backward(score: str, lanes: int, for_keys: Tiling, for_values: Tiling) -> A
             write_dots(pulls, walk, own, row, others, width, value_tile, None)
             for head in range(0, heads, lanes):
                 count, peak, inverse, mean, total = heads - head, few, few, few, few
+                earlier_mean = earlier = few
                 if not by_source:
                     peak, inverse = write_powers(shares, scores, last - first, head, gains, few)
                 for p in range(first, last):
@@ -281,6 +283,7 @@ def _backward(score: str, lanes: int, for_keys: Tiling, for_values: Tiling) -> A
                         store(shares[0], at, lanes, softmax * (kept * weight))
                         slope = softmax * gain * (pull * (kept * weight) - mean)
                         store(scores[0], at, lanes, slope)
+                        earlier, total = carried(earlier, total, p - first)
                         total += slope
                         continue
                     softmax = load(shares[0], at, lanes, few) * inverse
@@ -291,11 +294,14 @@ def _backward(score: str, lanes: int, for_keys: Tiling, for_values: Tiling) -> A
                         before = get(grad_weights, edge) if head else 0
                         put(grad_weights, edge, before + lane_sum(part))
                     pull *= kept * weight
+                    earlier_mean, mean = carried(earlier_mean, mean, p - first)
                     mean = fma(softmax, pull, mean)
                     store(scores[0], at, lanes, softmax * gain)
                     store(pulls[0], at, lanes, pull)
                 if not by_source:
+                    mean += earlier_mean
                     for entry in range(last - first):
+                        earlier, total = carried(earlier, total, entry)
                         at = entry * stride + head
                         centred = load(pulls[0], at, lanes, few) - mean
                         slope = load(scores[0], at, lanes, few) * centred
@@ -305,7 +311,7 @@ def _backward(score: str, lanes: int, for_keys: Tiling, for_values: Tiling) -> A
                     store(stats, (row * 3 + 1) * heads + head, count, inverse)
                     store(stats, (row * 3 + 2) * heads + head, count, mean)
                 if is_additive:
-                    store(grad_key, row * heads + head, count, total)
+                    store(grad_key, row * heads + head, count, earlier + total)
             if is_gated:
                 sum_slopes(
                     grad_key, row, scores, walk, own_key, keys, key_width, key_tile, gate, grad_attn

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from khop.kernels.cpu._jit import jit
 from khop.kernels.cpu._lanes import exp, maximum
+from khop.kernels.cpu._long_sums import carried
 from khop.kernels.cpu._memory import LINE_BYTES, get, id_at, pointer, prefetch
 from khop.kernels.cpu._vector import full_like, load, store, tile_lanes, zeros
 from khop.runtime import buffers, threads
@@ -36,7 +37,7 @@ def _normalise_rows(lanes: int) -> Any:
             first, last = get(indptr, row), get(indptr, row + 1)
             for column in range(0, width, lanes):
                 count, total = width - column, zeros(out, lanes)
-                peak = full_like(total, -math.inf)
+                peak, earlier = full_like(total, -math.inf), total
                 for p in range(first, last):
                     score = load(scores, id_at(eids, p) * width + column, count, lanes)
                     peak = maximum(score, peak)
@@ -44,8 +45,9 @@ def _normalise_rows(lanes: int) -> Any:
                     later = id_at(eids, min(p + _AHEAD, final)) * width + column
                     prefetch(scores, later)
                     prefetch(out, later)
+                    earlier, total = carried(earlier, total, p - first)
                     total += exp(load(scores, id_at(eids, p) * width + column, count, lanes) - peak)
-                scale = 1 / total
+                scale = 1 / (earlier + total)
                 for p in range(first, last):
                     at = id_at(eids, p) * width + column
                     store(out, at, count, exp(load(scores, at, count, lanes) - peak) * scale)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from khop.kernels.cpu._jit import jit
 from khop.kernels.cpu._lanes import fma
+from khop.kernels.cpu._long_sums import carried
 from khop.kernels.cpu._memory import get, pointer
 from khop.kernels.cpu._messages import (
     WHOLE_HEAD,
@@ -66,7 +67,9 @@ def _sum_rows(op: str, lanes: int, group: int) -> Any:
             for head in range(heads):
                 for column in range(0, width, lanes):
                     count, total = min(width - column, lanes), zeros(out, lanes)
+                    earlier = total
                     for p in range(first, last):
+                        earlier, total = carried(earlier, total, p - first)
                         value = load_values(values, p, final, head, column, count, total)
                         if is_copy:
                             total += value
@@ -76,6 +79,7 @@ def _sum_rows(op: str, lanes: int, group: int) -> Any:
                         else:
                             w = load_weights(weights, p, final, head, column, count, total, few)
                         total = fma(value, w, total) if is_product else total + (value + w)
+                    total += earlier
                     if mean:
                         total /= max(last - first, 1)
                     at = (row * heads + head) * width + column

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_PIECE_ROWS = 1 << 20
+
 
 def row_of_entries(indptr: Tensor) -> Tensor:
     """Return the int64 row (E,) of each entry that ``indptr`` (R + 1,) delimits."""
@@ -17,6 +19,19 @@ def offsets(counts: Tensor) -> Tensor:
 def widened(values: Tensor) -> Tensor:
     """Return ``values`` in the type that sums are kept in: float32 for the halves."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def sum_by(ids: Tensor, terms: Tensor, count: int) -> Tensor:
+    """Sum ``terms`` (E, ...) by their ``ids`` (E,), giving (count, ...), with one rounding."""
+    dtype = terms.dtype
+    if terms.is_floating_point():
+        # Apple's GPUs have no float64.
+        dtype = torch.float32 if terms.is_mps else torch.float64
+    total = terms.new_zeros((count, *terms.shape[1:]), dtype=dtype)
+    # In pieces, so that the wider copy stays small.
+    for part, rows in zip(terms.split(_PIECE_ROWS), ids.split(_PIECE_ROWS), strict=True):
+        total = total.index_add(0, rows.long(), part.to(dtype))
+    return total.to(terms.dtype)
 
 
 def rows_at(values: Tensor, ids: Tensor | None) -> Tensor:

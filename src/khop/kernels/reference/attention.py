@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from khop import rng
-from khop.kernels.reference._shared import row_of_entries, rows_at
+from khop.kernels.reference._shared import row_of_entries, rows_at, sum_by
 
 Rows = tuple[Tensor, Tensor, Tensor | None]
 """``indptr``, ``indices`` and edge ids (``None`` for the positions) of grouped edges."""
@@ -78,7 +78,7 @@ def attend(
     edges = _Edges((indptr, indices, eids), operands, settings)
     values = operands.messages()
     attention = (edges.softmax * edges.kept * edges.weights)[..., None]
-    out = _sum_by(edges.dst, attention * rows_at(values, edges.src), len(indptr) - 1)
+    out = sum_by(edges.dst, attention * rows_at(values, edges.src), len(indptr) - 1)
     return out.to(values.dtype), (attention if get_attention else attention[:0]).to(values.dtype)
 
 
@@ -99,9 +99,7 @@ def attend_backward(
         pull = pull + grad_attention[..., 0]
     to_weights = pull * edges.softmax * edges.kept
     shares = to_weights * edges.weights
-    to_scores = (shares - edges.softmax * _sum_by(edges.dst, shares, len(dst))[edges.dst])[
-        ..., None
-    ]
+    to_scores = (shares - edges.softmax * sum_by(edges.dst, shares, len(dst))[edges.dst])[..., None]
     to_attn = None
     if settings.score == "dot":
         to_src, to_dst = (settings.constant * to_scores * x for x in (edges.at_dst, edges.at_src))
@@ -113,11 +111,9 @@ def attend_backward(
             to_src = to_dst = to_src * attn
     to_values = (edges.softmax * edges.kept * edges.weights)[..., None] * incoming
     return Operands(
-        _sum_by(edges.src, to_src + to_values if values is None else to_src, len(src)).to(
-            src.dtype
-        ),
-        _sum_by(edges.dst, to_dst, len(dst)).to(dst.dtype),
-        None if values is None else _sum_by(edges.src, to_values, len(src)).to(values.dtype),
+        sum_by(edges.src, to_src + to_values if values is None else to_src, len(src)).to(src.dtype),
+        sum_by(edges.dst, to_dst, len(dst)).to(dst.dtype),
+        None if values is None else sum_by(edges.src, to_values, len(src)).to(values.dtype),
         to_attn,
         None if weights is None else to_weights.sum_to_size(weights.shape),
     )
@@ -139,11 +135,7 @@ class _Edges:
         peaks = scores.new_full((len(indptr) - 1, scores.shape[1]), -torch.inf)
         peaks.scatter_reduce_(0, self.dst[:, None].expand_as(scores), scores, "amax")
         powers = (scores - peaks[self.dst]).exp()
-        self.softmax = powers / _sum_by(self.dst, powers, len(peaks))[self.dst]
+        self.softmax = powers / sum_by(self.dst, powers, len(peaks))[self.dst]
         self.weights = 1.0 if operands.weights is None else operands.weights
         ids = torch.arange(len(scores), device=scores.device)
         self.kept = dropout_factors(ids, scores, settings) if settings.dropout else 1.0
-
-
-def _sum_by(ids: Tensor, terms: Tensor, count: int) -> Tensor:
-    return terms.new_zeros((count, *terms.shape[1:])).index_add_(0, ids, terms)

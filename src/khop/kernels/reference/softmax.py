@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from khop.kernels.reference._shared import row_of_entries, widened
+from khop.kernels.reference._shared import row_of_entries, sum_by, widened
 
 
 def row_softmax(indptr: Tensor, eids: Tensor | None, scores: Tensor) -> Tensor:
@@ -15,5 +15,5 @@ def row_softmax(indptr: Tensor, eids: Tensor | None, scores: Tensor) -> Tensor:
     peaks = wide.new_full((len(indptr) - 1, wide.shape[1]), -torch.inf)
     peaks.scatter_reduce_(0, rows[:, None].expand_as(wide), wide, "amax")
     weights = (wide - peaks[rows]).exp()
-    totals = torch.zeros_like(peaks).index_add_(0, rows, weights)
+    totals = sum_by(rows, weights, len(peaks))
     return (weights / totals[rows]).to(scores.dtype)

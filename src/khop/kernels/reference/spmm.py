@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from khop.kernels.reference._shared import messages, row_of_entries
+from khop.kernels.reference._shared import messages, row_of_entries, sum_by
 
 
 def spmm_sum(
@@ -21,8 +21,7 @@ def spmm_sum(
     (rows, H or 1, D or 1). The result is (R, H, D), and 0 in empty rows.
     """
     sent = messages(indices, eids, op, x, w)
-    total = sent.new_zeros(len(indptr) - 1, *sent.shape[1:])
-    total.index_add_(0, row_of_entries(indptr), sent)
+    total = sum_by(row_of_entries(indptr), sent, len(indptr) - 1)
     if mean:
         total /= indptr.diff().clamp(min=1)[:, None, None]
     return total.to(x.dtype)
