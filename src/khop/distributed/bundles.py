@@ -3,13 +3,14 @@
 PyTorch's ``.metadata`` file is a pickle. It is written for PyTorch's own tools and never read:
 ``index.json`` says the same, and also holds the nesting and a checksum of each tensor.
 
-The planners are driven from here, since ``dcp.save`` and ``dcp.load`` send pickles between ranks.
+The planner is driven from here, since ``dcp.save`` sends pickles between ranks. Each tensor is
+stored as by ``torch.save``, and read without ``torch.load``.
 """
 
 import collections
+import io
 import json
 import os
-import types
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLError
+from khop.io.torch_files import read_torch_file
 from khop.partition.arrays import DTYPES, as_bytes, dtype_name
 
 _INDEX = "index.json"
@@ -79,7 +81,7 @@ def write_bundle(folder: Path, entries: Mapping[str, Packed]) -> None:
         "entries": {name: entry.outline for name, entry in entries.items()},
         "places": {key: [at.relative_path, at.offset, at.length] for key, at in places.items()},
     }
-    with (folder / _INDEX).open("x") as file:
+    with (folder / _INDEX).open("x", encoding="utf-8") as file:
         json.dump(index, file)
         file.flush()
         os.fsync(file.fileno())
@@ -93,7 +95,7 @@ def read_bundle(folder: Path, names: Iterable[str]) -> dict[str, Any]:
         reader = _Reader(folder, index["places"])
         entries = index["entries"]
         return {name: reader.restore(entries[name]) for name in names if name in entries}
-    except Exception as error:  # Damaged files can make PyTorch raise almost anything.
+    except Exception as error:  # Damaged files can raise almost anything.
         reason = error if isinstance(error, DGLError | OSError) else repr(error)
         raise DGLError(f"The checkpoint {folder} is damaged or incomplete: {reason}") from None
 
@@ -124,34 +126,18 @@ class _Reader:
         return convert(self.restore(content))
 
     def _tensor(self, key: str, dtype: str, shape: list[int], checksum: int) -> Tensor:
-        import torch.distributed.checkpoint as dcp
-        from torch.distributed.checkpoint import metadata as md
-
         name, offset, length = self._places[key]
         if Path(name).name != name:
             raise DGLError(f"{name!r} is outside it")
-        size, origin = torch.Size(shape), torch.Size([0] * len(shape))
-        if (
-            not size.numel() * DTYPES[dtype].itemsize
-            <= length
-            <= (self._folder / name).stat().st_size
-        ):
+        size, path = torch.Size(shape), self._folder / name
+        if not size.numel() * DTYPES[dtype].itemsize <= length <= path.stat().st_size:
             raise DGLError(f"{name} is too short for {key!r}")
         tensor = torch.empty(size, dtype=DTYPES[dtype], device="cpu")
         if tensor.numel():
-            chunks = [md.ChunkStorageMetadata(origin, size)]
-            stored = md.TensorStorageMetadata(md.TensorProperties(tensor.dtype), size, chunks)
-            place = types.SimpleNamespace(
-                relative_path=name, offset=offset, length=length, transform_descriptors=None
-            )
-            metadata = md.Metadata(
-                {key: stored}, storage_data={md.MetadataIndex(key, origin): place}
-            )
-            planner = dcp.DefaultLoadPlanner(flatten_state_dict=False)
-            planner.set_up_planner({key: tensor}, metadata, True)
-            reader = dcp.FileSystemReader(self._folder)
-            reader.set_up_storage_reader(metadata, True)
-            reader.read_data(planner.create_local_plan(), planner).wait()
+            with path.open("rb") as file:
+                file.seek(offset)
+                stored = read_torch_file(io.BytesIO(file.read(length)))
+            tensor.copy_(stored.detach())
         if _checksum(tensor) != checksum:
             raise DGLError(f"{key!r} does not match its checksum")
         return tensor

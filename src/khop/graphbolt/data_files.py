@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLError
+from khop.io.dgl_pickles import Record
 from khop.io.files import PathLike
+from khop.io.restricted import load_with_names
 from khop.runtime.limits import require_memory
 from khop.storage.disk import NPY_ERRORS, map_file
 
@@ -20,7 +22,7 @@ class NoFileError(DGLError, FileNotFoundError):
 
 
 class TorchFileError(DGLError, pickle.UnpicklingError):
-    """A file that ``torch.load`` cannot read safely."""
+    """A file of ``torch.save`` that is damaged, or holds more than plain data."""
 
 
 def require_file(path: PathLike) -> None:
@@ -29,46 +31,28 @@ def require_file(path: PathLike) -> None:
         raise NoFileError(f"[Errno {errno.ENOENT}] {os.strerror(errno.ENOENT)}: '{path}'")
 
 
-class Saved:
-    """Stands in for a class of DGL or NumPy in a file, and only keeps what it is given."""
-
-    def __init__(self, *args: Any) -> None:
-        self.args = args
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-_STAND_INS: list[Any] = [
-    (Saved, name)
-    for name in (
-        "dgl.graphbolt.impl.fused_csc_sampling_graph.FusedCSCSamplingGraph",
-        "numpy._core.multiarray._reconstruct",
-        "numpy.core.multiarray._reconstruct",
-        "numpy.dtype",
-        "numpy.ndarray",
-        "torch.ScriptObject",
-    )
-]
+# DGL's graph only keeps its pickled state.
+_STAND_INS = {
+    "dgl.graphbolt.impl.fused_csc_sampling_graph.FusedCSCSamplingGraph": Record,
+    "torch.ScriptObject": Record,
+}
 
 
 def load_torch_file(path: PathLike, in_memory: bool = True) -> Any:
     """Return the plain data in a ``torch.save`` file, on the CPU."""
     require_file(path)
     try:
-        with torch.serialization.safe_globals(_STAND_INS):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=not in_memory)
-    except Exception as error:  # A damaged pickle can raise almost anything.
-        # PyTorch's own message opens with advice to switch its protection off.
-        cause = str(error).rpartition("WeightsUnpickler error:")[2].strip().partition(". ")[0]
-        raise TorchFileError(f"Cannot read {path} as a torch file of plain data: {cause}") from None
+        return load_with_names(path, _STAND_INS, in_memory)
+    except DGLError as error:
+        raise TorchFileError(str(error)) from None
 
 
 def read_array(path: PathLike, format: str, in_memory: bool = True) -> Tensor:
     """Return the array in a "numpy" or "torch" file. Only the first kind can stay on disk."""
     if format == "torch":
         tensor = load_torch_file(path)
-        tensor = _saved_array(tensor, path) if isinstance(tensor, Saved) else tensor
+        if isinstance(tensor, np.ndarray) and tensor.dtype.kind in "biufc":
+            tensor = _copied(tensor)
         if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
             raise DGLError(f"{path} must hold one dense tensor, not a {type(tensor).__name__}.")
         # With strides of 0, a small file can stand for any number of values.
@@ -87,15 +71,6 @@ def read_array(path: PathLike, format: str, in_memory: bool = True) -> Tensor:
         return torch.from_numpy(np.ndarray(array.shape, array.dtype, mapping, start))
     except NPY_ERRORS as error:
         raise DGLError(f"Cannot read {path} as a .npy file of numbers: {error}") from None
-
-
-def _saved_array(saved: Saved, path: PathLike) -> Tensor:
-    try:
-        _, shape, kind, is_fortran, data = saved.state
-        dtype = np.dtype(str(kind.args[0])).newbyteorder(kind.state[1])
-        return _copied(np.frombuffer(data, dtype).reshape(shape, order="F" if is_fortran else "C"))
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise DGLError(f"{path} must hold one tensor or one array of numbers.") from None
 
 
 def _copied(array: np.ndarray) -> Tensor:
