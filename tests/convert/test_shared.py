@@ -1,4 +1,5 @@
 import gc
+import mmap
 import os
 import pathlib
 import subprocess
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 import khop
-from khop.convert import shared
+from khop.runtime import segments
 
 
 @pytest.fixture
@@ -38,9 +39,33 @@ def test_a_newer_graph_takes_the_name(name):
     assert khop.hetero_from_shared_memory(name).num_nodes() == 3
 
 
+@pytest.mark.parametrize("length", [25, 26, 300])
+def test_it_keeps_to_what_macos_allows(name, length, monkeypatch):
+    system = pytest.importorskip("_posixshmem")
+    shm_open, map_memory = system.shm_open, mmap.mmap
+
+    def open_short(path, *args, **kwargs):
+        assert len(os.fsencode(path)) <= 31
+        return shm_open(path, *args, **kwargs)
+
+    def map_exactly(descriptor, size, **kwargs):
+        assert size
+        return map_memory(descriptor, size, **kwargs)
+
+    monkeypatch.setattr(system, "shm_open", open_short)
+    monkeypatch.setattr(mmap, "mmap", map_exactly)
+    names = [name.ljust(length - 1, "x") + end for end in "12"]
+    owners = [khop.graph(([0], [int(one[-1])])).shared_memory(one) for one in names]
+    assert [khop.hetero_from_shared_memory(one).num_nodes() for one in names] == [2, 3]
+    del owners
+    gc.collect()
+    with pytest.raises(khop.DGLError, match=names[0]):
+        khop.hetero_from_shared_memory(names[0])
+
+
 def test_format_1_is_read_and_checked(name):
     stored = pathlib.Path(__file__).with_name("shared-1.bin").read_bytes()
-    memory = shared._create(shared._segment_name(name), len(stored))
+    memory = segments.create(name, len(stored))
     memory[:] = stored
     assert khop.hetero_from_shared_memory(name).edges()[1].tolist() == [1, 2]
     memory[-64:] = b"\x7f" * 64

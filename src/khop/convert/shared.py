@@ -1,17 +1,14 @@
-"""A graph's structure in named POSIX shared memory.
+"""A graph's structure in named shared memory.
 
 A segment holds a prefix, then a JSON header, then the aligned arrays. The header is the state
 that a pickle has, version included, with a place and a length for each array. One that is not a
 vector of ids also has its dtype and shape.
 """
 
-import contextlib
 import json
 import math
 import mmap
-import os
 import struct
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -22,6 +19,7 @@ from khop.core import DGLGraph, assemble
 from khop.core.graph import restore_graph
 from khop.core.pickling import graph_state
 from khop.errors import DGLError
+from khop.runtime import segments
 
 _MAGIC = b"khopshm1"
 _PREFIX = struct.Struct("<8sQ")
@@ -37,7 +35,7 @@ def to_shared_memory(
     """Return a copy of the structure, in ``formats``, that other processes can open by ``name``.
 
     Features are not included. The name lasts while the result lives in this process, and it
-    replaces an earlier graph of that name. See ``hetero_from_shared_memory``.
+    replaces an earlier graph of that name, except on Windows. See ``hetero_from_shared_memory``.
     """
     bare = assemble(graph._schema, graph._num_nodes, graph._relations, graph._idtype)
     bare = bare.cpu().formats(formats)
@@ -62,7 +60,7 @@ def share_state(state: dict[str, Any], name: str) -> dict[str, Any]:
 
     header = json.dumps(state, default=place).encode()
     start = _aligned(_PREFIX.size + len(header))
-    memory = _create(_segment_name(name), start + size)
+    memory = segments.create(_checked_name(name), start + size)
     memory[_PREFIX.size : _PREFIX.size + len(header)] = header
     for offset, array in arrays:
         _view(memory, start + offset, array.shape, array.dtype).copy_(array.detach())
@@ -79,63 +77,23 @@ def hetero_from_shared_memory(name: str) -> DGLGraph:
 def open_shared(name: str, restore: Callable[[Any], _Graph]) -> _Graph:
     """Return the graph that ``restore`` makes of the state published under ``name``."""
     try:
-        descriptor = _open(_segment_name(name))
-    except OSError as error:
+        memory = segments.attach(_checked_name(name))
+    except (OSError, ValueError) as error:
         raise DGLError(f"No graph {name!r} can be opened in shared memory: {error}") from None
     try:
-        # Pinning a private mapping would give each process a copy of its own.
-        return restore(_read(mmap.mmap(descriptor, 0), name))
+        return restore(_read(memory, name))
     except (ValueError, KeyError, TypeError, struct.error) as error:
         raise DGLError(f"The shared memory {name!r} is damaged: {error!r}") from None
-    finally:
-        os.close(descriptor)
 
 
-def _segment_name(name: str) -> str:
+def _checked_name(name: str) -> str:
     if not isinstance(name, str) or not name.lstrip("/") or "/" in name.lstrip("/"):
         raise DGLError(f'"name" must be a non-empty string without inner slashes, not {name!r}.')
-    return f"khop-{name.lstrip('/')}"
+    return name.lstrip("/")
 
 
 def _aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
-
-
-def _open(segment: str) -> int:
-    # Before Python 3.13, a process that attaches through `SharedMemory` removes it on exit.
-    import _posixshmem  # type: ignore[import-not-found]
-
-    return _posixshmem.shm_open(f"/{segment}", os.O_RDWR, 0o600)
-
-
-def _create(segment: str, size: int) -> mmap.mmap:
-    """Map a new segment, whose name goes when the mapping does, or when this process is killed."""
-    from multiprocessing.shared_memory import SharedMemory
-
-    with contextlib.suppress(FileNotFoundError):
-        SharedMemory(segment).unlink()
-    owner = SharedMemory(segment, create=True, size=size)
-    owner.close()
-    descriptor = _open(segment)
-    try:
-        # Without reserving the pages, a full device would show as SIGBUS in the first write.
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(descriptor, 0, size)
-        memory = mmap.mmap(descriptor, size)
-        weakref.finalize(memory, _release, owner, os.getpid(), os.fstat(descriptor).st_ino)
-    except OSError as error:
-        owner.unlink()
-        raise DGLError(f"Shared memory has no room for {size} bytes: {error}") from None
-    finally:
-        os.close(descriptor)
-    return memory
-
-
-def _release(owner: Any, pid: int, inode: int) -> None:
-    """Remove the name, unless this is a forked child or the name has since been taken over."""
-    with contextlib.suppress(FileNotFoundError), open(_open(owner.name), "rb") as current:
-        if os.getpid() == pid and os.fstat(current.fileno()).st_ino == inode:
-            owner.unlink()
 
 
 def _view(memory: mmap.mmap, offset: int, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
