@@ -69,6 +69,28 @@ def test_empty_graph(topic, case):
         assert all(x.isfinite().all() for x in oracle.backward(outputs, layer, data).values())
 
 
+class Edgeless(Data):
+    def _edges(self, num_src, receivers):
+        return super()._edges(num_src, 0)
+
+
+def names_with_gradients(layer, case, data):
+    for module in layer.modules():
+        if hasattr(module, "set_allow_zero_in_degree"):
+            module.set_allow_zero_in_degree(True)
+    oracle.backward(oracle.forward(case, layer, data), layer, data)
+    tensors = [*enumerate(data.leaves), *layer.named_parameters()]
+    return {name for name, tensor in tensors if tensor.grad is not None}
+
+
+@each_case("empty")
+def test_no_gradient_is_missing_without_edges(topic, case):
+    kind = case.on[0]
+    usual = names_with_gradients(loaded(topic, case), case, Data(kind))
+    for data in (Edgeless(kind), Data(kind, empty=True)):
+        assert names_with_gradients(loaded(topic, case), case, data) >= usual
+
+
 @each_case("shape")
 def test_wrong_shape_names_the_layer_and_both_shapes(topic, case):
     layer, data = loaded(topic, case), Data(case.on[0], widen=True)

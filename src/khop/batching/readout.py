@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from khop import autograd
+from khop.autograd.operators import rounded
 from khop.batching.members import Rows, edge_rows, node_rows
 from khop.core import DGLGraph
 from khop.core.names import Etype
@@ -111,8 +112,13 @@ def broadcast_edges(graph: DGLGraph, graph_feat: Tensor, *, etype: Etype = None)
 
 
 def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:
-    values = rows.frame[feat] if weight is None else rows.frame[feat] * rows.frame[weight]
-    return autograd.spmm(rows.membership(), "copy_rhs", op, None, values, True)
+    values, narrow = rows.frame[feat], None
+    if weight is not None:
+        factors = rows.frame[weight]
+        if torch.promote_types(values.dtype, factors.dtype) == torch.float16:
+            values, narrow = values.float(), torch.float16
+        values = values * factors
+    return rounded(autograd.spmm(rows.membership(), "copy_rhs", op, None, values, True), narrow)
 
 
 def _broadcast(rows: Rows, values: Tensor) -> Tensor:

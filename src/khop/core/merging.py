@@ -1,7 +1,7 @@
 """Merge what several relations deliver to one node type."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -10,9 +10,17 @@ from khop.errors import DGLError
 
 Merger = Callable[[list[Tensor]], Tensor]
 
+
+def mean_of(parts: Sequence[Tensor]) -> Tensor:
+    """Return the mean of tensors of one shape. Halves are not rounded on the way."""
+    if all(part.dtype in (torch.float16, torch.bfloat16) for part in parts):
+        return torch.stack(list(parts)).mean(0)
+    return functools.reduce(torch.add, parts) / len(parts)
+
+
 _MERGERS: dict[str, Merger] = {
     "sum": lambda parts: functools.reduce(torch.add, parts),
-    "mean": lambda parts: functools.reduce(torch.add, parts) / len(parts),
+    "mean": mean_of,
     "max": lambda parts: torch.stack(parts).max(0).values,
     "min": lambda parts: torch.stack(parts).min(0).values,
     "stack": lambda parts: torch.stack(parts, 1),

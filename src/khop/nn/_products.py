@@ -9,6 +9,7 @@ from torch.nn.modules import module as _registry
 
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import tall
+from khop.runtime import watchers
 from khop.structure import Relation
 
 # Below this many values PyTorch's allocator reuses memory anyway, and its autograd is quicker.
@@ -72,7 +73,9 @@ def sum_of_products(pairs: Sequence[tuple[Tensor, Tensor]], bias: Tensor | None 
     """Return ``bias`` (M,) plus each pair's ``x`` (N, ..., K) times its ``weight`` (K, M)."""
     first, weight = pairs[0]
     if _is_large_and_ordinary(first, weight):
-        return _SumOfProducts.apply(bias, *[factor for pair in pairs for factor in pair])
+        factors = [factor for pair in pairs for factor in pair]
+        if watchers.is_plain(bias, *factors):
+            return _SumOfProducts.apply(bias, *factors)
     total = bias
     for values, weight in pairs:
         if total is None:
@@ -93,6 +96,7 @@ def _is_large_and_ordinary(values: Tensor, weight: Tensor) -> bool:
         and values.is_cpu
         and values.layout == torch.strided
         and not torch.is_autocast_enabled("cpu")
+        and watchers.is_plain(values, weight)
     )
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from khop.core import DGLGraph
+from khop.core.merging import mean_of
 from khop.core.names import CanonicalEtype
 from khop.errors import DGLError
 from khop.nn._checks import UnknownChoiceError, check_choice, check_shape, input_width
@@ -37,10 +38,12 @@ def _aggregate(how: str, results: Sequence[Tensor], dsttype: str) -> Tensor | No
         return torch.stack(list(results), 1)
     if how in ("max", "min"):
         return getattr(torch.stack(list(results)), how)(0).values
+    if how == "mean":
+        return mean_of(results)
     total = results[0] + results[1] if len(results) > 1 else results[0].clone()
     for result in results[2:]:
         total = total.add_(result) if result.dtype == total.dtype else total + result
-    return total / len(results) if how == "mean" else total
+    return total
 
 
 class _Call(NamedTuple):
@@ -138,11 +141,16 @@ class HeteroGraphConv(nn.Module):
         for ntype in dict.fromkeys(call.ntype for call in calls if how in ("sum", "mean")):
             own = [call for call in calls if call.ntype == ntype]
             if sage.are_mergeable([call.module for call in own]) and not any(
-                call.args or call.kwargs for call in own
+                call.args or call.kwargs or _is_float16(call.pair[1]) for call in own
             ):
                 total = sage.merged_sum([call[:3] for call in own])
                 merged[ntype] = total / len(own) if how == "mean" else total
         return merged
+
+
+def _is_float16(values: Any) -> bool:
+    # The merged sum could overflow where the mean does not.
+    return isinstance(values, Tensor) and values.dtype == torch.float16
 
 
 def _destinations(g: DGLGraph, inputs: Mapping[str, Any]) -> Mapping[str, Any]:

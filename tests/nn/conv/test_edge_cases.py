@@ -56,3 +56,28 @@ def test_cheb_conv_warns_without_lambda_max():
     g, layer, x = Data("graph").graph, knn.ChebConv(3, 2, 3), torch.randn(7, 3)
     with pytest.warns(khop.DGLWarning, match="lambda_max"):
         torch.testing.assert_close(layer(g, x), layer(g, x, torch.tensor([2.0])))
+
+
+def test_an_lstm_without_messages_gets_zero_gradients():
+    g, layer, x = Data("edgeless").graph, knn.SAGEConv(8, 8, "lstm"), torch.randn(7, 8)
+    torch.testing.assert_close(result := layer(g, x), layer.fc_self(x))
+    result.sum().backward()
+    assert not any(weight.grad.any() for weight in layer.lstm.parameters())
+
+
+def test_an_edge_type_without_edges_gets_zero_gradients():
+    layer = knn.GatedGraphConv(2, 2, 1, 3)
+    layer(khop.graph(([0], [1])), torch.ones(2, 2), torch.tensor([1])).sum().backward()
+    assert [bool(linear.weight.grad.any()) for linear in layer.linears] == [False, True, False]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    "build", [lambda: knn.SGConv(3, 2, cached=True), lambda: knn.TWIRLSConv(3, 2, 4, 2, 0)]
+)
+def test_propagation_that_was_cached_in_inference_serves_training(build, mode):
+    g, layer, x = Data("graph").graph, build(), torch.randn(7, 3)
+    with mode():
+        layer(g, x)
+    layer(g, x).sum().backward()
+    assert all(weight.grad.any() for weight in layer.parameters())

@@ -9,6 +9,7 @@ from khop import nn as knn
 from khop.nn import _products
 from nn import oracle
 from nn.oracle import Data
+from watched import WATCHERS
 
 NAMES = [
     "sage_mean",
@@ -133,3 +134,22 @@ def test_a_subclass_s_message_function_is_used():
     torch.testing.assert_close(Silent()(data.graph, x, data.edge(5)), x)
     torch.testing.assert_close(Still(5, 4, 3)(data.graph, x, x)[1], x)
     assert not data.graph.ndata and not data.graph.edata
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:.*torch.jit")
+@pytest.mark.parametrize("watcher", WATCHERS)
+@pytest.mark.parametrize("large", [0, _products._LARGE], ids=["large", "small"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: knn.SAGEConv(4, 4, "mean"),
+        lambda: knn.GraphConv(4, 4),
+        lambda: knn.GATConv(4, 2, 2),
+        lambda: knn.GATv2Conv(4, 2, 2),
+    ],
+    ids=["sage", "gcn", "gat", "gatv2"],
+)
+def test_shortcuts_under_watchers(build, large, watcher, monkeypatch):
+    monkeypatch.setattr(_products, "_LARGE", large)
+    block, layer = Data("block").graph, build().double().requires_grad_(False)
+    watcher(lambda x: layer(block, x), torch.randn(8, 4, dtype=torch.float64))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from khop.nn._products import _is_large_and_ordinary, is_plain, sum_of_products
+from khop.runtime.watchers import is_transformed
 
 
 def is_worth_bypassing(linear: nn.Linear, x: Tensor) -> bool:
@@ -23,8 +24,10 @@ def project(x: Tensor, *linears: nn.Linear) -> Sequence[Tensor]:
     return [linear(x) for linear in linears]
 
 
-def products(x: Tensor, *maps: Tensor | None) -> Sequence[Tensor]:
+def products(x: Tensor, *maps: Any) -> Sequence[Tensor]:
     """Map ``x`` (N, K) by each weight (M, K) in ``maps``, and the bias or ``None`` after it."""
+    if is_transformed(x, *maps):
+        return [nn.functional.linear(x, *pair) for pair in zip(maps[::2], maps[1::2], strict=True)]
     return _Products.apply(x, *maps)
 
 

@@ -8,11 +8,13 @@ from torch import Tensor, nn
 from khop import kernels
 from khop.autograd import sddmm
 from khop.autograd.broadcast import flat
-from khop.autograd.functions import SumMessages
+from khop.autograd.functions import sum_messages
 from khop.autograd.operators import checked
 from khop.errors import DGLError
 from khop.nn._checks import check_shape
 from khop.nn._messages import aggregate, collect, degree_power
+from khop.nn._precision import in_range
+from khop.runtime.watchers import is_plain
 from khop.structure import Relation
 
 
@@ -39,10 +41,18 @@ def scaled_sum(
     """Sum ``values`` (num_src, ...) over in-edges, scaled, and times ``weights`` (E, ...)."""
     if scaling == SCALINGS["right"]:
         return aggregate(relation, "mean", values, weights)
+    if scaling == SCALINGS["none"]:
+        return aggregate(relation, "sum", values, weights)
+    return in_range(_scaled_sum, values, weights, relation, scaling)
+
+
+def _scaled_sum(
+    values: Tensor, weights: Tensor | None, relation: Relation, scaling: Scaling
+) -> Tensor:
     if (
         scaling.source
         and weights is None
-        and not torch.compiler.is_dynamo_compiling()
+        and is_plain(values)
         # A kept factor per edge then takes less memory than the scaled copies that it saves.
         and relation.num_edges <= values.numel()
     ):
@@ -76,14 +86,26 @@ class _ScaledSum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return None, _ScaledSum.apply(ctx.relation, grad, ctx.scaling, not ctx.back), None, None
+        relation, scaling, back = ctx.relation, ctx.scaling, not ctx.back
+        if is_plain(grad):
+            return None, _ScaledSum.apply(relation, grad, scaling, back), None, None
+        of_rows, of_columns = _node_factors(relation, scaling, back, grad)
+        total = sum_messages(relation, "u" if back else "v", "copy", grad * of_columns, None, False)
+        return None, total * of_rows, None, None
+
+
+def _node_factors(
+    relation: Relation, scaling: Scaling, by_source: bool, like: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the factors of the nodes that are summed into, and of those at the other end."""
+    at_src = degree_power(relation, scaling.source_by_out_degree, scaling.source, like)
+    at_dst = degree_power(relation, False, scaling.destination, like)
+    return (at_src, at_dst) if by_source else (at_dst, at_src)
 
 
 def _edge_factors(relation: Relation, scaling: Scaling, by_source: bool, like: Tensor) -> Tensor:
     wide = like.new_empty((0, 1, 1), dtype=torch.promote_types(like.dtype, torch.float32))
-    at_src = degree_power(relation, scaling.source_by_out_degree, scaling.source, wide)
-    at_dst = degree_power(relation, False, scaling.destination, wide)
-    of_rows, of_columns = (at_src, at_dst) if by_source else (at_dst, at_src)
+    of_rows, of_columns = _node_factors(relation, scaling, by_source, wide)
     rows = relation.grouped(by_source)
     return kernels.sddmm_coo(of_rows, rows.rows(), "mul", of_columns, rows.indices).to(like.dtype)
 
@@ -95,6 +117,12 @@ def normalized_weights(
     check_shape(layer, "edge_weight", weights, relation.num_edges)
     if norm == "none":
         return weights.clone()
+    return in_range(_normalized, weights, layer, relation, norm, eps)
+
+
+def _normalized(
+    weights: Tensor, layer: nn.Module, relation: Relation, norm: str, eps: float
+) -> Tensor:
     arriving = sddmm(relation, "copy_rhs", None, collect(relation, "sum", weights) + eps)
     if norm == "right":
         return weights / arriving
@@ -104,7 +132,7 @@ def normalized_weights(
             f"{type(layer).__name__} takes square roots, so edge_weight must be positive, "
             f"but holds {weights.min().item()}."
         )
-    leaving = SumMessages.apply(relation, "u", "copy", None, weights, False)
+    leaving = sum_messages(relation, "u", "copy", None, weights, False)
     return weights * arriving.rsqrt() * sddmm(relation, "copy_lhs", leaving + eps, None).rsqrt()
 
 

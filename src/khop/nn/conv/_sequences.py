@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from khop.autograd import sddmm
+from khop.nn._precision import run_recurrent
 from khop.nn._uncompiled import uncompiled
 from khop.storage import take_rows
 from khop.structure import Relation
@@ -35,12 +36,15 @@ def last_state(
         steps = take_rows(values, relation.coo()[0][plan.eids])
     else:
         steps = take_rows(sddmm(relation, "mul", values, weights, "u", "e"), plan.eids)
-    # Taken from `steps`, so that the result stays differentiable on a graph without edges.
-    results = [steps[:0].sum(0).expand(plan.num_empty, -1)]
-    groups = steps.split([count * length for count, length in plan.shapes] or [0])
-    for group, shape, last in zip(groups, plan.shapes, plan.last_steps, strict=False):
+    if not plan.shapes:
+        # One step that counts for nothing, so that the inputs and the weights get zero gradients.
+        outputs, _ = run_recurrent(lstm, steps.sum(0)[None, None])
+        return outputs[0, :0].sum(0).repeat(plan.num_empty, 1)
+    results = [steps.new_zeros((plan.num_empty, steps.shape[1]))]
+    groups = steps.split([count * length for count, length in plan.shapes])
+    for group, shape, last in zip(groups, plan.shapes, plan.last_steps, strict=True):
         # Padding follows the last real step, so it cannot affect the output there.
-        outputs, _ = lstm(group.unflatten(0, shape))
+        outputs, _ = run_recurrent(lstm, group.unflatten(0, shape))
         results.append(outputs[torch.arange(shape[0], device=last.device), last])
     return take_rows(torch.cat(results), plan.rank)
 

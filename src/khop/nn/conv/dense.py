@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from khop.nn._checks import Features, check_choice, check_shape
+from khop.nn._precision import in_range
 from khop.nn._ranges import check_counts
 from khop.nn.conv._parameters import parameter_if
 from khop.nn.conv.polynomial import chebyshev_terms
@@ -51,19 +52,20 @@ class DenseGraphConv(nn.Module):
         """Map ``adj`` (num_dst, num_src) and (num_src, in_feats) to (num_dst, out_feats)."""
         check_shape(self, "adj", adj, None, None)
         check_shape(self, "feat", feat, adj.shape[1], self._in_feats)
-        adj = adj.to(feat)
-        if self._norm == "both":
-            feat = feat * adj.sum(0).clamp(min=1).rsqrt()[:, None]
-        if self._in_feats > self._out_feats:
-            result = adj @ (feat @ self.weight)
-        else:
-            result = adj @ feat @ self.weight
-        if self._norm != "none":
-            in_degrees = adj.sum(1, keepdim=True).clamp(min=1)
-            result = result / (in_degrees.sqrt() if self._norm == "both" else in_degrees)
+        result = in_range(self._convolve, feat, adj, self.weight)
         if self.bias is not None:
             result = result + self.bias
         return result if self._activation is None else self._activation(result)
+
+    def _convolve(self, feat: Tensor, adj: Tensor, weight: Tensor) -> Tensor:
+        adj = adj.to(feat)
+        if self._norm == "both":
+            feat = feat * adj.sum(0).clamp(min=1).rsqrt()[:, None]
+        result = adj @ (feat @ weight) if self._in_feats > self._out_feats else adj @ feat @ weight
+        if self._norm != "none":
+            in_degrees = adj.sum(1, keepdim=True).clamp(min=1)
+            result = result / (in_degrees.sqrt() if self._norm == "both" else in_degrees)
+        return result
 
 
 class DenseSAGEConv(nn.Module):
@@ -105,11 +107,15 @@ class DenseSAGEConv(nn.Module):
         check_shape(self, "destination features", dst, ..., adj.shape[0], self._in_feats)
         src = self.feat_drop(src)
         dst = self.feat_drop(dst) if isinstance(feat, tuple) else src
-        adj = adj.to(src)
-        result = self.fc((dst + adj @ src) / (1 + adj.sum(1, keepdim=True)))
+        result = self.fc(in_range(_mean_with_own, src, dst, adj))
         if self.activation is not None:
             result = self.activation(result)
         return result if self._norm is None else self._norm(result)
+
+
+def _mean_with_own(src: Tensor, own: Tensor, adj: Tensor) -> Tensor:
+    adj = adj.to(src)
+    return (own + adj @ src) / (1 + adj.sum(1, keepdim=True))
 
 
 class DenseChebConv(nn.Module):

@@ -11,6 +11,7 @@ from khop.core import DGLGraph
 from khop.errors import DGLError
 from khop.nn._checks import check_shape, input_width, square_relation_of
 from khop.nn._messages import aggregate, collect
+from khop.nn._precision import in_range
 from khop.nn._ranges import check_counts
 from khop.nn._uncompiled import uncompiled
 from khop.nn.conv._parameters import reset_for_relu
@@ -87,7 +88,7 @@ class GatedGraphConv(nn.Module):
         wrong = etypes[(types != etypes) | (types < 0) | (types >= self._n_etypes)]
         if len(wrong):
             raise DGLError(f"etypes holds {wrong[0].item()}, but n_etypes is {self._n_etypes}.")
-        if self._n_etypes == 1 or not relation.num_edges:
+        if self._n_etypes == 1:
             return None
         (src, dst), count = relation.coo(), relation.num_src
         pairs, pair_of_edge = (types.to(src.device) * count + src).unique(return_inverse=True)
@@ -99,9 +100,8 @@ class GatedGraphConv(nn.Module):
     @uncompiled
     def _typed_sum(self, sources: _TypedSources, state: Tensor) -> Tensor:
         groups = take_rows(state, sources.nodes).split(sources.counts)
-        sent = [
-            linear(rows) for linear, rows in zip(self.linears, groups, strict=True) if len(rows)
-        ]
+        # Also for types without edges, whose weights then get zero gradients.
+        sent = [linear(rows) for linear, rows in zip(self.linears, groups, strict=True)]
         return aggregate(sources.to_destinations, "sum", torch.cat(sent))
 
 
@@ -146,9 +146,8 @@ class GatedGCNConv(nn.Module):
         check_shape(self, "feat", feat, relation.num_src, input_width(self.A))
         check_shape(self, "edge_feat", edge_feat, relation.num_edges, input_width(self.C))
         edges = sddmm(relation, "add", self.D(feat), self.E(feat)).add_(self.C(edge_feat))
-        gates = edges.sigmoid()
-        gated = aggregate(relation, "sum", self.B(feat), gates)
-        nodes = self.A(feat) + gated / (collect(relation, "sum", gates) + 1e-6)
+        gated = in_range(_gated_mean, self.B(feat), edges, relation)
+        nodes = self.A(feat) + gated
         return self._finish(nodes, feat, self.bn_node), self._finish(edges, edge_feat, self.bn_edge)
 
     def _finish(self, result: Tensor, before: Tensor, norm: nn.Module) -> Tensor:
@@ -157,3 +156,8 @@ class GatedGCNConv(nn.Module):
         if self.activation:
             result = self.activation(result)
         return self.dropout(before + result if self.residual else result)
+
+
+def _gated_mean(values: Tensor, scores: Tensor, relation: Relation) -> Tensor:
+    gates = scores.sigmoid()
+    return aggregate(relation, "sum", values, gates) / (collect(relation, "sum", gates) + 1e-6)

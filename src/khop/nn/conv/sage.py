@@ -15,6 +15,7 @@ from khop.nn._checks import (
     destination_rows,
 )
 from khop.nn._messages import aggregate, by_degree, check_edge_weight
+from khop.nn._precision import in_range, run_recurrent
 from khop.nn._products import is_idle, is_plain, linear_of_parts, projects_first, sum_of_products
 from khop.nn.conv._own_rows import aggregate_beside_own
 from khop.nn.conv._parameters import parameter_if
@@ -131,7 +132,7 @@ class SAGEConv(nn.Module):
 
     def _lstm_reducer(self, nodes: Any) -> dict[str, Tensor]:
         """The "lstm" aggregator as a reduce function, which subclasses pass to ``update_all``."""
-        return {"neigh": self.lstm(nodes.mailbox["m"])[0][:, -1]}
+        return {"neigh": run_recurrent(self.lstm, nodes.mailbox["m"])[0][:, -1]}
 
     def _from_neighbors(self, relation: Relation, src: Tensor, weights: Tensor | None) -> Tensor:
         if self._projects_first(relation, weights):
@@ -157,12 +158,16 @@ class SAGEConv(nn.Module):
         is_projected = self._projects_first(relation, weights)
         if is_projected:
             src, dst = self.fc_neigh(src), None if dst is None else self.fc_neigh(dst)
-        total = aggregate(relation, "sum", src, weights)
-        total = total + (destination_rows(graph, src) if dst is None else dst)
-        result = total / by_degree(relation, False, torch.add, total, 1)
+        own = destination_rows(graph, src) if dst is None else dst
+        result = in_range(_mean_with_own, src, own, weights, relation)
         if not is_projected:
             result = self.fc_neigh(result)
         return result if self.bias is None else result + self.bias
+
+
+def _mean_with_own(src: Tensor, own: Tensor, weights: Tensor | None, relation: Relation) -> Tensor:
+    total = aggregate(relation, "sum", src, weights) + own
+    return total / by_degree(relation, False, torch.add, total, 1)
 
 
 def are_mergeable(layers: Sequence[Any]) -> bool:

@@ -10,8 +10,10 @@ from khop.core import DGLGraph, assemble
 from khop.core.schema import HOMOGENEOUS
 from khop.nn._checks import check_choice, check_shape, square_relation_of
 from khop.nn._messages import aggregate, by_degree, collect
+from khop.nn._precision import in_range
 from khop.nn._ranges import check_counts
 from khop.nn._uncompiled import uncompiled
+from khop.runtime.watchers import lasting
 from khop.structure import Relation
 
 _NORMS = {"none": None, "batch": nn.BatchNorm1d, "layer": nn.LayerNorm}
@@ -65,6 +67,9 @@ class TWIRLSUnfoldingAndAttention(nn.Module):
         relation = square_relation_of(self, g)
         reweights = self.init_att or 0 < self.attn_aft <= self.prop_step
         check_shape(self, "X", X, relation.num_src, self.d if self.use_eta and reweights else None)
+        return in_range(self._unfold, X, relation)
+
+    def _unfold(self, X: Tensor, relation: Relation) -> Tensor:
         result, weights, degrees = X, None, by_degree(relation, False, torch.clone, X)
         for step in range(self.prop_step):
             if step == self.attn_aft if step else self.init_att:
@@ -194,7 +199,7 @@ class TWIRLSConv(nn.Module):
             hidden = self.mlp_bef(nn.functional.dropout(feat, self.inp_dropout, self.training))
             smoothed = self.unfolding(_with_one_loop_each(relation, graph.idtype), hidden)
             if self.cacheable:
-                self.cached_unfolding = smoothed
+                self.cached_unfolding = lasting(smoothed.clone, True)
         return self.mlp_aft(smoothed)
 
 

@@ -7,6 +7,7 @@ from khop.autograd import edge_softmax, sddmm
 from khop.core import DGLGraph
 from khop.nn._checks import check_shape
 from khop.nn._messages import aggregate
+from khop.nn._precision import run_recurrent
 from khop.nn.pooling._members import membership
 from khop.structure import Relation
 
@@ -75,7 +76,7 @@ class Set2Set(nn.Module):
         members = membership(self, graph, feat, self.input_dim)
         summary, state = feat.new_zeros(members.num_dst, self.output_dim), None
         for _ in range(self.n_iters):
-            queries, state = self.lstm(summary[None], state)
+            queries, state = run_recurrent(self.lstm, summary[None], state)
             query = queries[0].to(feat.dtype)
             weights = edge_softmax(members, sddmm(members, "dot", feat, query))
             summary = torch.cat([query, _weighted_sum(members, feat, weights)], 1)

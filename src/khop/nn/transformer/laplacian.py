@@ -66,6 +66,9 @@ class LapPosEncoder(nn.Module):
             codes = self.pe_encoder(codes)
         elif codes.numel():
             codes = self.pe_encoder(codes, src_key_padding_mask=padding)
+        elif codes.shape[1]:
+            # PyTorch refuses an empty batch. A row that counts for nothing gives zero gradients.
+            codes = self.pe_encoder(codes.sum(0, keepdim=True))[:0]
         total = codes.masked_fill(padding[..., None], 0).sum(1)
         return total if self.post_mlp is None else self.post_mlp(total)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from khop.core import DGLGraph
 from khop.errors import DGLError
 from khop.nn._checks import check_choice, check_shape
+from khop.nn._precision import run_recurrent
 
 
 class Sequential(nn.Sequential):
@@ -76,4 +77,5 @@ class JumpingKnowledge(nn.Module):
         if self.mode == "max":
             return torch.stack(list(feat_list)).max(0).values
         layers = torch.stack(list(feat_list), 1)
-        return (self.att(self.lstm(layers)[0]).softmax(1) * layers).sum(1)
+        outputs, _ = run_recurrent(self.lstm, layers)
+        return (self.att(outputs).softmax(1) * layers).sum(1)
