@@ -132,3 +132,23 @@ def test_a_users_layer_compiles_whole_and_serves_new_blocks():
         torch.testing.assert_close(*outputs)
         torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in outputs))
         assert not block.srcdata
+
+
+@pytest.mark.parametrize(
+    "ends",
+    [([0, 1, 2], [1, 2, 0]), ([0, 1, 2], [1, 2, 1]), ([0, 0, 1, 2], [1, 1, 2, 0])],
+    ids=["whole", "a node without in-edges", "parallel edges"],
+)
+def test_sending_along_all_pairs_equals_sending_along_a_list_of_them(ends):
+    def message(edges):
+        edges.edges()[2].zero_()
+        return {"m": edges.src["x"] * edges.data["w"]}
+
+    g = khop.graph(ends)
+    g.ndata["x"], g.edata["w"] = torch.randn(3, 2), torch.randn(g.num_edges(), 1)
+    results = []
+    for edges in (ends, g.edges(), g.edges()):
+        g.ndata["y"] = torch.ones(3, 2)
+        g.send_and_recv(edges, message, fn.sum("m", "y"))
+        results.append(g.ndata["y"])
+    torch.testing.assert_close(results[1:], results[:1] * 2)

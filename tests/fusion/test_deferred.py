@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import khop
-from fusing import EDGES, WIDTH, Case
+from fusing import EDGES, KINDS, WIDTH, Case
 
 
 class Cubed(torch.autograd.Function):
@@ -249,7 +249,15 @@ def test_what_the_function_writes_to_the_graph_is_ordinary(case):
 
 def test_khops_operators_take_deferred_tensors(case):
     g = case.graph()
-    case.check(lambda edges: khop.ops.edge_softmax(g, product(edges)) * edges.src["h"])
+    outcome = case.check(lambda edges: khop.ops.edge_softmax(g, product(edges)) * edges.src["h"])
+    assert outcome.stopped_by == "one of khop's operators"
+
+
+def test_khops_layers_take_deferred_tensors_and_ids(case):
+    layer = khop.nn.TypedLinear(WIDTH, WIDTH, KINDS).double()
+    case.leaves += layer.parameters()
+    outcome = case.check(lambda edges: layer(edges.src["h"][:, :WIDTH], edges.data["kind"]))
+    assert not outcome.steps
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ def test_the_variable():
     [
         (call.FEWEST_EDGES - 1, 1024, "too few edges"),
         (call.FEWEST_EDGES, 1024, None),
-        (rules.FEWEST_VALUES // 16 - 1, 16, "features that are few or narrow"),
+        (rules.FEWEST_VALUES // 16 - 1, 16, "a lack of wide node features"),
         (rules.FEWEST_VALUES // 16, 16, None),
     ],
 )

@@ -49,9 +49,11 @@ class Flow:
 
     def restricted(self, relation: Relation, eids: Tensor, receivers: Tensor | None = None) -> Flow:
         """Return the flow along ``relation``, made of the edges ``eids`` (K,) of this one."""
-        frames = {**self.frames, "e": self.frames["e"].take(eids)}
-        if receivers is not None:
-            frames["v"] = frames["v"].take(receivers)
+        frames = {at: frame.clone() for at, frame in self.frames.items()}
+        if relation is not self.relation:
+            frames["e"] = frames["e"].take(eids)
+            if receivers is not None:
+                frames["v"] = frames["v"].take(receivers)
         return Flow(relation, self.etype, frames, self.idtype, eids, receivers)
 
     def has_operands(self, message: BuiltinMessage) -> bool:
@@ -163,12 +165,12 @@ class Flow:
     def _edge_ids(self) -> tuple[Tensor, Tensor, Tensor]:
         src = copy_ends(self.relation, True, self.idtype)
         dst = copy_ends(self.relation, False, self.idtype)
-        eids = self._arange(self.relation.num_edges) if self.eids is None else self.eids
+        eids = self._arange(self.relation.num_edges) if self.eids is None else self.eids.clone()
         return src, dst if self.receivers is None else self.receivers[dst], eids
 
     def _receiver_ids(self) -> Tensor:
         if self.receivers is not None:
-            return self.receivers
+            return self.receivers.clone()
         # As in DGL, a block or subgraph reports the ids that its nodes have in the parent.
         frame = self.frames["v"]
         return frame[NID] if NID in frame else self._arange(frame.num_rows)

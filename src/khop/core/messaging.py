@@ -23,6 +23,7 @@ from khop.core.names import ALL, Etype, is_all
 from khop.core.udf import EdgeBatch, NodeBatch
 from khop.core.views import store
 from khop.errors import DGLError
+from khop.runtime.watchers import is_plain
 from khop.structure import Relation, lookup
 
 
@@ -123,12 +124,17 @@ class MessagingMethods(MutationMethods):
         """As ``update_all``, along ``edges`` only. Only their destinations are written."""
         type_id = self._schema.etype_id(etype)
         relation = self._relations[type_id]
-        eids = self.all_edges("eid", None, etype) if is_all(edges) else edges
-        eids = self._select_edges(eids, type_id)
-        src, dst = relation.ends(eids)
-        receivers, places = dst.to(self._idtype).unique(return_inverse=True)
-        part = Relation.from_coo(src, places, relation.num_src, len(receivers))
-        self._deliver(type_id, part, eids, receivers, message_func, reduce_func, apply_node_func)
+        functions = (message_func, reduce_func, apply_node_func)
+        if is_all(edges) or _are_all_pairs(edges, relation, self._idtype):
+            # Many models pass `g.edges()` in every layer, so that is looked up only once.
+            part, eids, receivers = relation.cached(
+                ("sent along", is_all(edges)), lambda: self._along_all(edges, type_id)
+            )
+            eids, receivers = eids.to(self._idtype), receivers.to(self._idtype)
+        else:
+            eids = self._select_edges(edges, type_id)
+            part, receivers = self._part_along(relation, eids)
+        self._deliver(type_id, part or relation, eids, receivers, *functions)
 
     def pull(
         self,
@@ -246,6 +252,21 @@ class MessagingMethods(MutationMethods):
                 features = call_udf(update, batch, "apply")
             self._store_nodes(node_type, None, features)
 
+    def _part_along(self, relation: Relation, eids: Tensor) -> tuple[Relation, Tensor]:
+        """Return the edges ``eids`` (K,) as a relation, and its destinations' ids in the graph."""
+        src, dst = relation.ends(eids)
+        receivers, places = dst.to(self._idtype).unique(return_inverse=True)
+        return Relation.from_coo(src, places, relation.num_src, len(receivers)), receivers
+
+    def _along_all(self, edges: Any, type_id: int) -> tuple[Relation | None, Tensor, Tensor]:
+        """Return the part, its edges and its destinations. ``None`` is the whole relation."""
+        relation = self._relations[type_id]
+        every = torch.arange(relation.num_edges, dtype=self._idtype, device=self._device)
+        eids = every if is_all(edges) else self._select_edges(edges, type_id)
+        part, receivers = self._part_along(relation, eids)
+        is_whole = part.num_dst == relation.num_dst and torch.equal(eids, every)
+        return None if is_whole else part, eids, receivers
+
     def _deliver(
         self, type_id: int, part: Relation, eids: Tensor, receivers: Tensor, *functions: Any
     ) -> None:
@@ -267,6 +288,16 @@ class MessagingMethods(MutationMethods):
 
     def _store_nodes(self, type_id: int, rows: Tensor | None, data: Mapping[str, Tensor]) -> None:
         store(self._node_frames[type_id], rows, data, self._device)
+
+
+def _are_all_pairs(edges: Any, relation: Relation, idtype: torch.dtype) -> bool:
+    """Say whether ``edges`` is what ``g.edges()`` returns."""
+    if not (isinstance(edges, tuple) and len(edges) == 2 and is_plain(*edges)):
+        return False
+    wanted = ((relation.num_edges,), idtype, relation.device)
+    if not all(isinstance(x, Tensor) and (x.shape, x.dtype, x.device) == wanted for x in edges):
+        return False
+    return all(map(torch.equal, edges, relation.coo()))
 
 
 def _where(ids: Tensor, mask: Any) -> Tensor:

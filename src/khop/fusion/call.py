@@ -132,5 +132,5 @@ class Call:
 
     def _finish(self) -> None:
         scope, self._sent = self._scope, {}
-        reason = scope.stopped_by if scope.widest else "features that are few or narrow"
+        reason = scope.stopped_by if scope.widest else "a lack of wide node features"
         reports.record(self._function, scope.steps, reason)

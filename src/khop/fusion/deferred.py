@@ -15,7 +15,7 @@ from khop.fusion.compiling import uncompiled
 from khop.fusion.forms import Form, Rows, rebuilt, tensors_of
 from khop.fusion.nested import found_in, replaced
 from khop.fusion.rules import NoRuleError, functions_named
-from khop.fusion.scope import Scope
+from khop.fusion.scope import IN_AN_OPERATOR, Scope
 from khop.fusion.unfilled import (
     NeedsValuesError,
     Unfilled,
@@ -23,7 +23,7 @@ from khop.fusion.unfilled import (
     root_of,
     try_without_values,
 )
-from khop.runtime.watchers import is_plain
+from khop.runtime.watchers import Transparent, is_plain
 from khop.structure.ids import ID_DTYPES
 
 _Function = Callable[..., Any]
@@ -68,7 +68,7 @@ class Deferred(Unfilled):
         return _answer(function, args, kwargs or {})
 
 
-class EdgeIds(Tensor):
+class EdgeIds(Transparent):
     """Whole numbers (E,) or (E, 1). The rows of a table that they choose are deferred."""
 
     scope: Scope
@@ -134,13 +134,13 @@ def _answer(function: _Function, args: Sequence[Any], kwargs: dict[str, Any]) ->
             with contextlib.suppress(NoRuleError):
                 return _by_rule(scope, name, function, args, kwargs, unfilled)
         for tensor in deferred:
-            fill(tensor, obstacle or name, linked=obstacle is None)
+            fill(tensor, obstacle or name, linked=obstacle in (None, IN_AN_OPERATOR))
         if is_native and deferred:
             _refuse_lost_gradients(function, args, kwargs)
             return function(*_replaced(args, _unmarked), **_replaced(kwargs, _unmarked))
         args, kwargs = _replaced((args, kwargs), _ordinary)
     result = function(*args, **kwargs)
-    return result if deferred else marked(scope, result)
+    return result if deferred or scope.obstacle() else marked(scope, result)
 
 
 def _by_rule(

@@ -16,14 +16,14 @@ from khop.fusion.nested import replaced
 from khop.fusion.rules import FLOATS
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import mailbox as reference
-from khop.runtime.watchers import is_plain
+from khop.runtime.watchers import Transparent, is_plain
 
 FEWEST_VALUES = 1 << 14
 _IS_LARGEST = {torch.max: True, Tensor.max: True, torch.min: False, Tensor.min: False}
 _find, _place = dispatched(reference.find_extremes), dispatched(reference.place_extremes)
 
 
-class Mail(Tensor):
+class Mail(Transparent):
     """Messages (B, D, ...). Any function but those two sees the ``plain`` tensor."""
 
     plain: Tensor

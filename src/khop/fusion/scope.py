@@ -26,6 +26,8 @@ _WATCHING_NAMES = frozenset(
         "setup_input_hook",
     ]
 )
+_BELOW_FUSION = ("khop.autograd", "khop.kernels", "khop.runtime", "khop.storage", "khop.structure")
+IN_AN_OPERATOR = "one of khop's operators"
 
 
 class Scope(Edges):
@@ -50,7 +52,10 @@ class Scope(Edges):
         while frame is not self.frame:
             if frame is None:
                 return "another thread"
-            if not frame.f_globals.get("__name__", "").startswith(__package__):
+            module = frame.f_globals.get("__name__", "")
+            if module.startswith(_BELOW_FUSION):
+                return IN_AN_OPERATOR
+            if not module.startswith(__package__):
                 name = _watching_name(frame.f_code)
                 if name is not None:
                     return name

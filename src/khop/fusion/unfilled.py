@@ -21,6 +21,7 @@ from khop.fusion.contraction import Factor, contract
 from khop.fusion.forms import Form, Rows, copy_of, rebuilt, tensors_of
 from khop.fusion.nested import found_in
 from khop.fusion.scope import Scope
+from khop.runtime.watchers import Transparent
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _thread = threading.local()
@@ -30,7 +31,7 @@ class NeedsValuesError(Exception):
     """A function that was tried on unfilled tensors reads their values."""
 
 
-class Unfilled(Tensor):
+class Unfilled(Transparent):
     """The tensor, or a view of it.
 
     Attributes:

@@ -22,6 +22,10 @@ _ORDINARY = (Tensor, torch.nn.Parameter)
 _TRACING_MODES = tuple(torch._C._TorchDispatchModeKey.__members__.values())
 
 
+class Transparent(Tensor):
+    """A subclass of khop's own that watches nothing, and gives its memory to a kernel that asks."""
+
+
 def is_plain(*values: Any) -> bool:
     """Say whether nothing is watching, and each tensor among ``values`` is just its memory.
 
@@ -43,7 +47,7 @@ def is_transformed(*values: Any) -> bool:
         return True
     for value in values:
         if isinstance(value, Tensor) and (
-            type(value) not in _ORDINARY
+            not (type(value) in _ORDINARY or isinstance(value, Transparent))
             or not _has_storage(value)
             or value.is_neg()
             or value.is_conj()
