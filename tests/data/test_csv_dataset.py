@@ -59,6 +59,9 @@ def test_files_as_people_save_them(saved, load):
         ({"nodes": NODES + "4,1.x,True\n"}, "nodes.csv, row 5, column 'age': '1.x' is not"),
         ({"nodes": NODES + ",1,True\n"}, "nodes.csv, row 5, column 'node_id': the id is missing"),
         ({"nodes": NODES + "4,1\n"}, "nodes.csv, row 5: expected 3 cells"),
+        ({"nodes": NODES + '4,1,"True\n5,1,True\n'}, "nodes.csv, row 5: a quote opens a cell"),
+        ({"edges": EDGES + '9,"2\n9,2\n9,2"\n'}, "edges.csv, row 4: a quote opens a cell"),
+        ({"nodes": "node_id" + ",x" * 30_000}, "nodes.csv, row 1: there are more columns"),
         ({"nodes": 'node_id,v\n1,"1,2"\n2,"1,2,3"\n'}, "nodes.csv, row 3, column 'v': '1,2,3'"),
         ({"nodes": 'node_id,v\n1,"[1,2]"\n2,"[1,x]"\n'}, "nodes.csv, row 3, column 'v': 'x'"),
         ({"nodes": "node_id;v\n1;0,5\n2;1.250,5\n"}, "row 2, column 'v': '0,5' may be a number"),
@@ -74,8 +77,14 @@ def test_files_as_people_save_them(saved, load):
     ],
 )
 def test_errors_say_where(files, message, load):
-    with pytest.raises(DGLError, match=re.escape(message)):
+    with pytest.raises(DGLError, match=re.escape(message)) as error:
         load(**files)
+    assert not re.search("=(True|False)", str(error.value))
+
+
+def test_gaps_as_databases_write_them(load):
+    (g,) = load("node_id,x\n2,\\N\n9,NULL\n10,4\n")
+    assert g.ndata["x"].nan_to_num(-1).tolist() == [-1, -1, 4]
 
 
 def test_a_decimal_comma_that_dgl_takes_for_a_vector_warns(load):

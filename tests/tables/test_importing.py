@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from khop import DGLError, DGLWarning
-from khop.tables import EdgeTable, GraphFolder, NodeTable, import_tables, rows, vocabulary
+from khop.tables import EdgeTable, GraphFolder, NodeTable, import_tables, records, vocabulary
 
 CLEAN = "src,dst,weight\n1,2,0.5\n2,30,1.25\n30,1,2\n"
 
@@ -92,9 +92,9 @@ def test_any_ids_survive_small_batches(tmp_path_factory, edges):
     with open(folder / "edges.csv", "w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("src", "dst"), *edges])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "_BLOCK_BYTES", 128)
+        patch.setattr(records, "ROW_BYTES", 128)
         patch.setattr(vocabulary, "_LEAST_PENDING", 2)
-        stored = import_tables(folder, EdgeTable(folder / "edges.csv", separator=","))
+        stored = import_tables(folder, EdgeTable(folder / "edges.csv", separator=",", quotes=True))
     assert [(str(u), str(v)) for u, v in named_edges(stored)] == edges
 
 
@@ -137,7 +137,7 @@ def test_options_decide_what_the_file_leaves_open(load):
 
 
 def test_a_column_may_start_empty_and_turn_fractional_late(load, monkeypatch):
-    monkeypatch.setattr(rows, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(records, "ROW_BYTES", 64)
     stored = load("src,dst,w\n" + "1,2,\n" * 40 + "1,2,3\n" * 40 + "1,2,1289241911.5\n")
     assert stored.graph().edata["w"].nan_to_num(-1).tolist() == [-1] * 40 + [3] * 40 + [
         1289241911.5

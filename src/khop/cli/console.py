@@ -21,6 +21,16 @@ _FLAGS = {
     '"decimal" must': "--decimal must",
     '"separator" must': "--separator must",
     '"time_format"': "--time-format",
+    "header=True": "--header",
+    "short_rows=True": "--short-rows",
+    "quotes=False": "--no-quotes",
+    "quotes=True": "--quotes",
+    "pass time_format": "pass --time-format",
+    "etype=(source, name, destination)": "--src-type and --dst-type",
+    '"src" and "dst"': "--src and --dst",
+    'with "dst"': "with --dst",
+    'with "sheet"': "with --edge-sheet or --node-sheet",
+    '"sheet" is only': "A sheet is named only",
     '"num_parts"': "--parts",
     '"balance" must': "--balance must",
 }
@@ -36,17 +46,21 @@ def show(line: str) -> None:
     print(printable(line), flush=True)
 
 
-def fail(message: str, status: int) -> NoReturn:
-    """Exit with one line, which names flags where the library names its arguments."""
+def _with_flags(message: str) -> str:
     for argument, flag in _FLAGS.items():
         message = message.replace(argument, flag)
-    print("khop:", printable(re.sub(r"\s*\n\s*", " ", message)), file=sys.stderr)
+    return message
+
+
+def fail(message: str, status: int) -> NoReturn:
+    """Exit with one line, which names flags where the library names its arguments."""
+    print("khop:", printable(re.sub(r"\s*\n\s*", " ", _with_flags(message))), file=sys.stderr)
     sys.exit(status)
 
 
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     """Print a warning without its place in the source."""
-    print("khop: warning:", printable(str(message)), file=sys.stderr)
+    print("khop: warning:", printable(_with_flags(str(message))), file=sys.stderr)
 
 
 class Display(Report):

@@ -17,17 +17,29 @@ def _file(text: str) -> Any:
     return Option(metavar="FILE", help=text)
 
 
+def _name(text: str) -> Any:
+    return Option(metavar="NAME", help=text)
+
+
 def import_(
-    edges: Annotated[Path, _file("The edge table: text, perhaps gzipped, or Parquet.")],
+    edges: Annotated[
+        list[Path],
+        _file("The edge table: a file, a folder or a pattern. Repeat it to join several."),
+    ],
     out: Annotated[Path, Option(metavar="GRAPH", help="The graph folder to write.")],
-    nodes: Annotated[Path | None, _file("The node table.")] = None,
-    id_: Annotated[str | None, _column("The nodes' ids.", "--id")] = None,
+    nodes: Annotated[list[Path] | None, _file("The node table, given likewise.")] = None,
+    id_: Annotated[
+        str | None, _column("The nodes' ids: a name, or a position from 0.", "--id")
+    ] = None,
     label: Annotated[str | None, _column("The nodes' classes, which may have gaps.")] = None,
     features: Annotated[
-        Path | None, _file("A .npy with a row for each node, or a .json of lists by id.")
+        list[Path] | None, _file("A .npy with a row for each node, or a .json of lists by id.")
     ] = None,
-    src: Annotated[str | None, _column("The edges' sources.")] = None,
+    src: Annotated[str | None, _column("The edges' sources: a name, or a position from 0.")] = None,
     dst: Annotated[str | None, _column("The edges' destinations.")] = None,
+    src_type: Annotated[str | None, _name("The type of the sources, such as user.")] = None,
+    dst_type: Annotated[str | None, _name("The type of the destinations, such as item.")] = None,
+    node_type: Annotated[str | None, _name("Which of those two the node table lists.")] = None,
     relation: Annotated[str | None, _column("The edges' relations, for rgcn.")] = None,
     undirected: Annotated[bool, Option("--undirected", help="Add each edge's reverse.")] = False,
     column: Annotated[
@@ -39,11 +51,27 @@ def import_(
     decimal: Annotated[str | None, Option(help='"." or ",".')] = None,
     time_format: Annotated[str | None, Option(help="For times not in ISO 8601.")] = None,
     encoding: Annotated[str, Option(help="Of the text files.")] = "utf-8",
+    missing: Annotated[
+        list[str] | None, Option(help="Another spelling of a gap, such as -999. May be repeated.")
+    ] = None,
+    short_rows: Annotated[
+        bool, Option("--short-rows", help="Read the cells that a row lacks as gaps.")
+    ] = False,
+    quotes: Annotated[
+        bool | None, Option(help="Whether quotes enclose cells, or are plain text.")
+    ] = None,
+    edge_sheet: Annotated[str | None, _name("The edges' sheet in an Excel workbook.")] = None,
+    node_sheet: Annotated[str | None, _name("The nodes' sheet in an Excel workbook.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a graph in --out.")] = False,
 ) -> None:
     """Turn tables into a graph folder. What is not said is worked out from the files."""
-    if nodes is None and (id_ or label):
+    if not nodes and (id_ or label):
         raise DGLError("--id and --label name columns of a node table, so give --nodes too.")
+    if not nodes and node_sheet:
+        raise DGLError("--node-sheet names the sheet of a node table, so give --nodes too.")
+    if features and len(features) > 1:
+        raise DGLError("--features takes one file.")
+    edge_type, own_type = _types(src_type, dst_type, node_type, bool(nodes or features))
     from khop.cli.describe import describe_partition
     from khop.tables import EdgeTable, NodeTable, import_tables
 
@@ -53,13 +81,31 @@ def import_(
         "decimal": decimal,
         "time_format": time_format,
         "encoding": encoding,
+        "missing": missing or (),
+        "short_rows": short_rows,
+        "quotes": quotes,
     }
     edge_kinds = {relation: "relation"} if relation else {}
     node_kinds = {label: "label"} if label else {}
     edge_table = EdgeTable(
-        edges, src=src, dst=dst, undirected=undirected, columns=edge_kinds, **reading
+        edges,
+        src=src,
+        dst=dst,
+        undirected=undirected,
+        columns=edge_kinds,
+        sheet=edge_sheet,
+        **edge_type,
+        **reading,
     )
-    node_table = NodeTable(nodes, id=id_, features=features, columns=node_kinds, **reading)
+    node_table = NodeTable(
+        nodes or None,
+        id=id_,
+        features=features[0] if features else None,
+        columns=node_kinds,
+        sheet=node_sheet,
+        **own_type,
+        **reading,
+    )
     _add_kinds(column or [], [(edge_table, edge_kinds), (node_table, node_kinds)])
     with Display("Importing"):
         node_tables = [node_table] if nodes or features else []
@@ -67,6 +113,22 @@ def import_(
     show(f"Wrote {out}")
     for line in describe_partition(stored.part_config):
         show(line)
+
+
+def _types(
+    src: str | None, dst: str | None, listed: str | None, has_nodes: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the options that give the edge table and the node table their types."""
+    if (src, dst, listed) == (None, None, None):
+        return {}, {}
+    if not (src and dst):
+        raise DGLError("Name both types, with --src-type and --dst-type.")
+    if listed is not None and not has_nodes:
+        raise DGLError("--node-type names the type of a node table, so give --nodes too.")
+    listed = src if listed is None and (src == dst or not has_nodes) else listed
+    if listed not in (src, dst):
+        raise DGLError(f"Say with --node-type whether the nodes listed are {src} or {dst}.")
+    return {"etype": (src, "to", dst)}, {"ntype": listed}
 
 
 def _add_kinds(settings: list[str], tables: list[tuple[Any, dict[str, str]]]) -> None:

@@ -1,7 +1,5 @@
 """One file of a ``CSVDataset``: its id columns, and the features that the others hold."""
 
-import csv
-import io
 import json
 import re
 import warnings
@@ -17,12 +15,12 @@ import torch
 from khop.errors import DGLError, DGLWarning
 from khop.tables import EdgeTable, NodeTable, cells, naming
 from khop.tables.rows import Rows
-from khop.tables.sniffing import WHITESPACE
 
 Parser = Callable[[Any], dict[str, Any]]
 _ITEM = r"[^\[\](),\s]+"
 # Digits with a decimal comma or marks between thousands.
 _LOCAL_NUMBER = r"^[-+]?(\d+|\d{1,3}([.,]\d{3})+)([.,]\d+)?$"
+_ADVICE_ON_IMPORT = r" (If [\w ]+, import|Importing) with (quotes|short_rows)=[\w ]+\."
 
 
 class CSVTable:
@@ -39,12 +37,13 @@ class CSVTable:
                 else NodeTable(path, id=id_fields[0], **options)
             )
             names, batches = self._rows.names, [columns for _, columns in self._rows]
-        except DGLError as error:  # There is no such option in meta.yaml.
-            raise DGLError(str(error).replace('Pass its "encoding"', "Save it as UTF-8")) from None
+        except DGLError as error:  # There are no such options in meta.yaml.
+            message = re.sub(_ADVICE_ON_IMPORT, "", str(error))
+            raise DGLError(message.replace('Pass its "encoding"', "Save it as UTF-8")) from None
         self.path, self._guessed_separator = path, separator is None
         self._columns = [
             pa.concat_arrays(
-                [batch[index].cast(pa.large_string()) for batch in batches]
+                [batch[index].cast(pa.large_string()).fill_null("") for batch in batches]
                 or [pa.array([], pa.large_string())]
             )
             for index in range(len(names))
@@ -65,7 +64,11 @@ class CSVTable:
     def features(self, parser: Parser | None) -> dict[str, torch.Tensor]:
         """Return features (rows, ...) of the other columns. A parser gets them as a DataFrame."""
         used = (*self.id_columns, self.graph_column)
-        names = {index: name for index, name in enumerate(self._header()) if index not in used}
+        names = {
+            index: name or f"Unnamed: {index}"
+            for index, name in enumerate(self._rows.header)
+            if index not in used
+        }
         if parser is not None:
             import pandas
 
@@ -74,7 +77,7 @@ class CSVTable:
         else:
             values = {}
             for index, name in names.items():
-                if name.startswith("Unnamed: "):
+                if name.startswith("Unnamed: ") or index in self._rows.row_numbers:
                     message = f"{self.path}: column {index + 1} has no name, and is left out."
                     warnings.warn(message, DGLWarning, stacklevel=2)
                 else:
@@ -89,23 +92,6 @@ class CSVTable:
         if tensor.shape[:1] != (self.count,):
             raise DGLError(f"{self.path} has {self.count} rows, but {name!r} is {tensor.shape}.")
         return tensor.float() if tensor.dtype == torch.float64 else tensor
-
-    def _header(self) -> list[str]:
-        """Return the column names in the file's own letter case, which ``Rows`` does not keep."""
-        names, separator = self._rows.names, self._rows.separator
-        if separator is None:
-            return names
-        with io.TextIOWrapper(pa.input_stream(self.path), "utf-8-sig", newline="") as lines:
-            rows = (
-                ([cell.strip('"') for cell in line.split()] for line in lines)
-                if separator == WHITESPACE
-                else csv.reader(lines, delimiter=separator)
-            )
-            for row in rows:
-                spelled = [naming.normal_name(c) or naming.unnamed(i) for i, c in enumerate(row)]
-                if spelled == names:
-                    return [cell.strip() or f"Unnamed: {index}" for index, cell in enumerate(row)]
-        return names
 
     def _converted(self, column: int, convert: Callable[[Any], Any]) -> Any:
         try:

@@ -56,7 +56,7 @@ class GINDataset(LabelledGraphs):
         self.glabel_dict: dict[int, int] = {}
         self.nlabel_dict: dict[int, int] = {}
         graphs, labels = [], []
-        with open(folder / "dataset" / self.name / f"{self.name}.txt") as file:
+        with open(folder / "dataset" / self.name / f"{self.name}.txt", encoding="utf-8") as file:
             lines = filter(None, map(str.split, file))
             for _ in range(int(_take(lines, 1)[0][0])):
                 size, label = map(int, _take(lines, 1)[0])

@@ -1,6 +1,7 @@
 """Guess a column's kind, and convert its cells. A bad cell raises ``BadCellError``."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,34 @@ ROLES = ("label", "relation")
 KINDS = ("number", "boolean", "category", "vector", "time", *ROLES, "ignore")
 MISSING_TIME = np.iinfo(np.int64).min
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none"])
+# In a column of text only the first two are gaps: "NA" is also Namibia.
+GAPS = ("", "\\n", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat")
+
+_MISSING = pa.array(GAPS)
+_NO_TEXT = pa.array(["", "\\N"], pa.large_string())
 _FLOAT = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
 # Loose on purpose: what looks like a number or a date but does not parse is an error, not text.
 _NUMBER_LIKE = (
     r"^[-+−(]?[$€£]?\s?[\d.,'’ \x{a0}\x{202f}]*\d\.?(e[-+]?\d+)?\s?[%€)]?$|^[-+]?inf(inity)?$"  # noqa: RUF001
 )
-_TIME_LIKE = (
+TIME_LIKE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ](\d{4}|\d\d))([T ]\d\d?:.*)?$"
 )
 _GROUPED_OR_COMMA = r"^[-+]?(\d{1,3}([, .]\d{3})+([.,]\d+)?|\d+,\d+)$"
 _VECTOR = rf"^([\[(]\s*{_FLOAT}|{_FLOAT}[\s,;]+{_FLOAT})([\s,;]+{_FLOAT})*[\s,]*[\])]?$"
 _ZONED = r"[T ].*(Z|[-+]\d\d(:?\d\d)?)$"
+# Other ways to write a time that starts with its year, and what ISO 8601 has in their place.
+_TO_ISO = (
+    (r"^(\d{4})[/.](\d\d?)[/.](\d)", r"\1-\2-\3"),
+    (r"^(\d{4})-(\d)-", r"\1-0\2-"),
+    (r"^(\d{4}-\d\d)-(\d)($|[T ])", r"\1-0\2\3"),
+    (r"^(.{10}[T ])(\d:)", r"\10\2"),
+    (r"(:\d\d)[.,](\d{1,6})\d*", r"\1.\2"),
+    (r"(:[\d.]+) ?(?:UTC|GMT)?([-+]\d\d(?::?\d\d)?)(?: [A-Z]{3,5})?$", r"\1\2"),
+    (r"(:[\d.]+) ?(?:UTC|GMT|Z)$", r"\1Z"),
+)
+# The start of the year 10000, in seconds.
+_LAST_SECOND = 253_402_300_800
 _SAMPLE = 1000
 
 
@@ -41,25 +58,26 @@ def is_text(cells: Any) -> bool:
 
 def guess_kind(cells: Any) -> str | None:
     """Return the kind that most of the first cells have, or ``None`` if all are missing."""
-    sample = _present(cells).drop_null()[:_SAMPLE]
+    present = _present(cells)
+    sample, is_whole = present.drop_null()[:_SAMPLE], not present.null_count
     if not len(sample):
         return None
     if not is_text(cells):
         for kind, tests in _KINDS_BY_TYPE.items():
             if any(test(cells.type) for test in tests):
-                return kind
+                return kind if is_whole or kind != "boolean" else "category"
         return "category"
 
     def count(pattern: str) -> int:
         return _matches(sample, pattern).true_count
 
-    if 2 * count(_TIME_LIKE) > len(sample):
+    if 2 * count(TIME_LIKE) > len(sample):
         return "time"
     if 2 * (count(_VECTOR) - count(_GROUPED_OR_COMMA)) > len(sample):
         return "vector"
     if 2 * count(_NUMBER_LIKE) >= len(sample) and not count(r"^0\d+$"):
         return "number"
-    return "boolean" if count("^(true|false)$") == len(sample) else "category"
+    return "boolean" if count("^(true|false)$") == len(sample) and is_whole else "category"
 
 
 def guess_decimal(cells: Any) -> str | None:
@@ -76,19 +94,35 @@ def as_ids(cells: Any) -> Any:
         cells = _converted(cells, lambda some: some.cast(pa.int64()), "a whole number")
     ids = _converted(cells, lambda some: some.cast(pa.large_string()), "an id")
     _require(pc.greater(pc.binary_length(ids), 0), "the id is missing.")
+    if is_text(cells):
+        _require(pc.not_equal(ids, _NO_TEXT[1]), "the id is missing.")
     return ids
 
 
 def as_categories(cells: Any) -> Any:
     """Return values (K,) as strings, with null for an empty one."""
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
     words = _converted(cells, lambda some: some.cast(pa.large_string()), "a category")
-    return pc.if_else(pc.equal(words, ""), None, words)
+    return pc.if_else(pc.is_in(words, _NO_TEXT), None, words)
+
+
+def without(cells: Any, gaps: Sequence[str]) -> Any:
+    """Return the cells with null for each of the user's own spellings of a gap."""
+    if gaps and is_text(cells):
+        return pc.if_else(pc.is_in(cells, pa.array(gaps, cells.type)), None, cells)
+    numbers = [float(gap) for gap in gaps if re.fullmatch(_FLOAT, gap, re.IGNORECASE)]
+    if numbers and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        common = cells.type if pa.types.is_floating(cells.type) else pa.float64()
+        marked = pc.is_in(cells.cast(common, safe=False), pa.array(numbers).cast(common))
+        return pc.if_else(marked, None, cells)
+    return cells
 
 
 def as_numbers(cells: Any, decimal: str) -> np.ndarray:
     """Return numbers (K,): int64 if all are integers, or else float64 with NaN where missing."""
     if is_text(cells):
-        if pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-"))).as_py():
+        if pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-")), skip_nulls=False).as_py():
             try:
                 return cells.cast(pa.int64()).to_numpy()
             except pa.ArrowInvalid:
@@ -118,7 +152,8 @@ def as_times(cells: Any, time_format: str | None) -> np.ndarray:
     present = _present(cells)
     if time_format is None and guess_kind(cells) == "number":
         seconds = as_numbers(cells, ".").astype(np.float64)
-        _require(pa.array(~(np.abs(seconds) > 9e12)), "this many seconds are no time.")
+        problem = "a number counts seconds since 1970, and this many are past the year 9999."
+        _require(pa.array(~(np.abs(seconds) >= _LAST_SECOND)), problem)
         micros = np.round(np.nan_to_num(seconds) * 1e6).astype(np.int64)
         return np.where(np.isnan(seconds), MISSING_TIME, micros)
 
@@ -126,14 +161,33 @@ def as_times(cells: Any, time_format: str | None) -> np.ndarray:
         if not is_text(some):
             return some.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
         if time_format is not None:
-            return pc.strptime(some, time_format, "us").cast(pa.int64())
-        zoned = _matches(some, _ZONED)
-        aware = pc.if_else(zoned, some, None).cast(pa.timestamp("us", "UTC"))
-        naive = pc.if_else(zoned, None, some).cast(pa.timestamp("us"))
-        return pc.coalesce(aware.cast(pa.int64()), naive.cast(pa.int64()))
+            return _strptime(some, time_format).cast(pa.int64())
+        try:
+            return _from_iso(some)
+        except pa.ArrowInvalid:
+            for spelling, iso in _TO_ISO:
+                some = pc.replace_substring_regex(some, spelling, iso)
+            return _from_iso(some)
 
     what = f"a time in {time_format or 'ISO 8601 (for others, pass time_format)'}"
     return _converted(present, parse, what).fill_null(MISSING_TIME).to_numpy()
+
+
+def _from_iso(cells: Any) -> Any:
+    zoned = _matches(cells, _ZONED)
+    aware = pc.if_else(zoned, cells, None).cast(pa.timestamp("us", "UTC"))
+    naive = pc.if_else(zoned, None, cells).cast(pa.timestamp("us"))
+    return pc.coalesce(aware.cast(pa.int64()), naive.cast(pa.int64()))
+
+
+def _strptime(cells: Any, time_format: str) -> Any:
+    times = pc.strptime(cells, time_format, "us")
+    # Arrow takes 31 February for a day in March. Without its month, a text shows its own day.
+    if "%d" in time_format and "%m" in time_format and "%z" not in time_format:
+        as_written = pc.strptime(cells, time_format.replace("%m", "%M"), "us", error_is_null=True)
+        if pc.any(pc.not_equal(pc.day(as_written), pc.day(times))).as_py():
+            raise pa.ArrowInvalid("There is no such day.")
+    return times
 
 
 def as_vectors(cells: Any, width: int | None) -> np.ndarray:

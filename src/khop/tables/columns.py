@@ -5,6 +5,7 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -31,19 +32,20 @@ class TableColumn:
         self._rows, self._position, self._scratch = rows, position, scratch
         self._decimal, self._width = rows.table.decimal, None
         self._offsets: list[int] = []
-        self._undecided: list[tuple[int, int]] = []
+        self._undecided: list[tuple[int, Any]] = []
         self._vocabulary, self._codes = Vocabulary(), list[np.ndarray]()
         self._has_fractions = self._is_large = False
 
     def add(self, start: int, cells: Any) -> None:
         """Take the cells (K,) of the data rows from ``start`` on."""
+        cells = convert.without(cells, self._rows.table.missing)
         self.kind = self.kind or convert.guess_kind(cells)
         if self.kind is None:
-            self._undecided.append((start, len(cells)))
+            # All are gaps so far, unless the column turns out to be text, such as "NA".
+            words = convert.as_categories(cells) if convert.is_text(cells) else pa.nulls(len(cells))
+            self._undecided.append((start, pc.run_end_encode(words)))
             return
-        missing = [(first, pa.nulls(count, cells.type)) for first, count in self._undecided]
-        self._undecided = []
-        for first, batch in (*missing, (start, cells)):
+        for first, batch in (*self._take_undecided(), (start, cells)):
             try:
                 self._convert(batch)
             except convert.BadCellError as bad:
@@ -51,6 +53,15 @@ class TableColumn:
                 raise self._rows.error(
                     first + bad.index, self._position, bad.problem + hint
                 ) from None
+
+    def values(self) -> Any:
+        """Return the distinct values so far of a column of names."""
+        self._vocabulary.flush()
+        return self._vocabulary.words
+
+    def _take_undecided(self) -> list[tuple[int, Any]]:
+        waiting, self._undecided = self._undecided, []
+        return [(first, pc.run_end_decode(runs)) for first, runs in waiting]
 
     def _convert(self, cells: Any) -> None:
         if self.kind in _NAMED:
@@ -77,6 +88,10 @@ class TableColumn:
 
     def finish(self) -> Scheme | None:
         """Return the scheme, or ``None`` for a column that is ignored or has no value at all."""
+        if any("NA" in pc.unique(runs.values).to_pylist() for _, runs in self._undecided):
+            self.kind = "category"
+            for _, batch in self._take_undecided():
+                self._convert(batch)
         if self.kind in (None, "ignore"):
             return None
         if self.kind in _NAMED:

@@ -2,26 +2,25 @@
 
 import collections
 import tempfile
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from khop.core.schema import Schema, graph_schema
-from khop.errors import DGLError, DGLWarning
+from khop.errors import DGLError
 from khop.io.files import PathLike
 from khop.partition.folder import FolderWriter, PartEdges
 from khop.partition.layout import Entity, Layout, etype_to_text
 from khop.structure import Relation
-from khop.tables.cells import is_text
+from khop.tables.ends import check_ends, warn_of_odd_ids
 from khop.tables.graph_folder import NAME, GraphFolder, claimed_for_graph, write_words
 from khop.tables.kinds import Kinds, digest_of, write_kinds
 from khop.tables.reading import Columns, read_edges, read_nodes
-from khop.tables.spec import EdgeTable, NodeTable
+from khop.tables.rows import Rows
+from khop.tables.spec import EdgeTable, NodeTable, Table
 from khop.tables.vocabulary import Vocabulary, as_integers_if_exact
 
 
@@ -39,8 +38,8 @@ class _Edges(NamedTuple):
 
 def import_tables(
     out: PathLike,
-    edges: PathLike | EdgeTable | Sequence[EdgeTable],
-    nodes: PathLike | NodeTable | Sequence[NodeTable] = (),
+    edges: PathLike | EdgeTable | Sequence[EdgeTable] | Any,
+    nodes: PathLike | NodeTable | Sequence[NodeTable] | Any = (),
     *,
     overwrite: bool = False,
 ) -> GraphFolder:
@@ -51,8 +50,9 @@ def import_tables(
     their names in lower case.
 
     Args:
-        edges: A path, or one table for each relation.
-        nodes: A path, or at most one table for each node type.
+        edges: An ``EdgeTable`` for each relation, or just the ``path`` of one: a file, a folder, a
+            pattern, a data frame or a list of those.
+        nodes: Likewise, with at most one ``NodeTable`` for each node type.
         overwrite: Replace a graph that ``out`` already holds.
 
     Example:
@@ -80,6 +80,8 @@ def import_tables(
 
 def _by_type(given: Any, kind: Any, type_field: str) -> dict[Any, Any]:
     listed = given if isinstance(given, list | tuple) else [given]
+    if listed and not any(isinstance(table, Table) for table in listed):
+        listed = [kind(given)]
     tables = [table if isinstance(table, kind) else kind(table) for table in listed]
     counts = collections.Counter(getattr(table, type_field) for table in tables)
     for name, count in counts.items():
@@ -99,7 +101,9 @@ def _read(
     for etype in schema.etypes:
         table, sides = edge_tables[etype], etype[::2]
         closed = [ntype in node_tables for ntype in sides]
-        ends, features = read_edges(table, [ids[ntype] for ntype in sides], closed, scratch)
+        rows = Rows(table)
+        ends, features = read_edges(rows, [ids[ntype] for ntype in sides], closed, scratch)
+        check_ends(rows, ends, features, ids[sides[0]].words, closed[0])
         mirrored = ends[0] != ends[1] if table.undirected else None
         if mirrored is not None:
             ends = [np.concatenate([ends[side], ends[1 - side][mirrored]]) for side in (0, 1)]
@@ -110,22 +114,12 @@ def _read(
             nodes.append(_Nodes(as_integers_if_exact(ids[ntype].words), columns[ntype]))
             continue
         words, ranks = ids.pop(ntype).sorted()
-        _warn_of_float_spellings(words)
+        warn_of_odd_ids(words)
         nodes.append(_Nodes(words, {}))
         for relation, end_types in zip(edges, schema.ends, strict=True):
             for side in (side for side in (0, 1) if end_types[side] == type_id):
                 relation.ends[side] = ranks[relation.ends[side]]
     return nodes, edges
-
-
-def _warn_of_float_spellings(words: Any) -> None:
-    """Without a node table, nothing else would show that one column was saved as floats."""
-    if is_text(words):
-        pointed = words.filter(pc.match_substring_regex(words, r"^\d+\.0$"))
-        twins = pointed.filter(pc.is_in(pc.utf8_slice_codeunits(pointed, 0, -2), words))
-        if len(twins):
-            word = twins[0].as_py()
-            warnings.warn(f"The ids {word!r} and {word[:-2]!r} are two nodes.", DGLWarning, 4)
 
 
 def _write(out: PathLike, schema: Schema, nodes: list[_Nodes], edges: list[_Edges]) -> None:

@@ -1,5 +1,6 @@
 """Read one node or edge table: number its ids, and collect its features."""
 
+import re
 from typing import IO
 
 import numpy as np
@@ -9,13 +10,14 @@ from khop.errors import DGLError
 from khop.tables import cells
 from khop.tables.columns import ArrayColumn, TableColumn
 from khop.tables.lists import ListColumn, is_json
-from khop.tables.rows import Rows
-from khop.tables.spec import EdgeTable, NodeTable, Table
+from khop.tables.rows import Rows, warn
+from khop.tables.spec import NodeTable
 from khop.tables.vocabulary import Vocabulary
 
 Columns = dict[str, TableColumn | ArrayColumn | ListColumn]
 
 _ARRAY_KEY = "feat"
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 def read_nodes(table: NodeTable, ids: Vocabulary, scratch: IO[bytes]) -> Columns:
@@ -28,21 +30,27 @@ def read_nodes(table: NodeTable, ids: Vocabulary, scratch: IO[bytes]) -> Columns
         array = ArrayColumn(table.features)
         ids.words = pa.array(np.arange(array.count)).cast(pa.large_string())
         return {_ARRAY_KEY: array}
-    rows, (codes,), columns = _read(table, [ids], scratch)
+    rows = Rows(table)
+    (codes,), columns = _read(rows, [ids], scratch)
     repeats = np.flatnonzero(codes != np.arange(len(codes)))
     if len(repeats):
         index, first = int(repeats[0]), int(codes[repeats[0]])
-        problem = f"the id {ids.words[first].as_py()!r} repeats row {rows.row_number(first)}."
+        problem = f"the id {ids.words[first].as_py()!r} repeats {rows.place(first, index)}."
         raise rows.error(index, rows.id_columns[0], problem)
+    if len(codes) > 1 and _TOTAL.fullmatch(last := ids.words[-1].as_py()):
+        warn(f"{rows.place(len(codes) - 1)}: {last!r} is read as a node. Remove a row of totals.")
     return columns
 
 
 def read_edges(
-    table: EdgeTable, ids: list[Vocabulary], closed: list[bool], scratch: IO[bytes]
+    rows: Rows, ids: list[Vocabulary], closed: list[bool], scratch: IO[bytes]
 ) -> tuple[list[np.ndarray], Columns]:
     """Return the numbers (E,) of both ends, and the features. A ``closed`` type gains no node."""
     known = [len(vocabulary.words) for vocabulary in ids]
-    rows, ends, columns = _read(table, ids, scratch)
+    if rows.ids_are_doubtful:
+        src, dst = (rows.names[position] for position in rows.id_columns)
+        warn(f'{rows.path}: edges lead from {src!r} to {dst!r}. If not, pass "src" and "dst".')
+    ends, columns = _read(rows, ids, scratch)
     unknown = [
         (int(np.argmax(codes >= known[side])), side)
         for side, codes in enumerate(ends)
@@ -58,19 +66,19 @@ def read_edges(
 
 
 def _read(
-    table: Table, vocabularies: list[Vocabulary], scratch: IO[bytes]
-) -> tuple[Rows, list[np.ndarray], Columns]:
-    if table.decimal not in (None, ".", ","):
-        raise DGLError(f'"decimal" must be "." or ",", not {table.decimal!r}.')
-    rows = Rows(table)
+    rows: Rows, vocabularies: list[Vocabulary], scratch: IO[bytes]
+) -> tuple[list[np.ndarray], Columns]:
     for position in rows.id_columns:
         if (role := rows.kinds.get(position)) in cells.ROLES:
             name = rows.names[position]
             raise DGLError(f"{rows.path}: the column {name!r} cannot hold both ids and {role}s.")
+    left_out = {*rows.row_numbers} - {*rows.id_columns, *rows.kinds}
+    for position in left_out:
+        warn(f"{rows.path}: the column {rows.names[position]!r} is a saved index, and is left out.")
     features = {
         position: TableColumn(rows, position, scratch)
         for position in range(len(rows.names))
-        if position not in rows.id_columns
+        if position not in rows.id_columns and position not in left_out
     }
     codes: list[list[np.ndarray]] = [[np.empty(0, np.int32)] for _ in vocabularies]
     for start, batch in rows:
@@ -84,11 +92,11 @@ def _read(
     for vocabulary in vocabularies:
         vocabulary.flush()
     columns: Columns = {rows.names[position]: column for position, column in features.items()}
-    if table.features is not None:
+    if rows.table.features is not None:
         if _ARRAY_KEY in columns:
             raise DGLError(f'{rows.path} has a column "feat", the name that "features" would take.')
         columns[_ARRAY_KEY] = _features(rows, vocabularies[0].words)
-    return rows, [np.concatenate(codes.pop(0)) for _ in vocabularies], columns
+    return [np.concatenate(codes.pop(0)) for _ in vocabularies], columns
 
 
 def _features(rows: Rows, ids: pa.Array) -> ArrayColumn | ListColumn:

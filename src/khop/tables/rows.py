@@ -1,171 +1,148 @@
-"""Stream a table's rows through PyArrow, and say where in the file each one stands."""
+"""Stream a table's rows from all its files, and say where each one stands."""
 
-import codecs
+import bisect
 import contextlib
-import os
+import lzma
+import warnings
+import zipfile
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
 
-from khop.errors import DGLError
+from khop.errors import DGLError, DGLWarning
 from khop.tables import naming
-from khop.tables.sniffing import WHITESPACE, is_comment, sniff
+from khop.tables.json_lines import JsonLinesPart
+from khop.tables.part import Part, RowError, check_width
+from khop.tables.sources import Source, find_sources, open_part
 from khop.tables.spec import Table
 
-# Also the longest that a row may be.
-_BLOCK_BYTES = 16 << 20
-_HEAD_BYTES = 1 << 20
-_PARQUET_CELLS = 1 << 21
+_UNREADABLE = (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+
+
+def warn(message: str) -> None:
+    """Tell the user how a table was read."""
+    warnings.warn(message, DGLWarning, stacklevel=2)
 
 
 class Rows:
-    """The data rows of one file. Text cells arrive trimmed, as strings; Parquet keeps its types."""
+    """The data rows of a table. Text cells arrive trimmed, as strings; others keep their types.
+
+    Attributes:
+        path: What messages call the table.
+        header: The names of the columns as they are spelled; ``names`` has them as they are stored.
+        row_numbers: The columns that hold an index without a name, as pandas saves one.
+        separator: That of the file being read, if it is text.
+    """
 
     def __init__(self, table: Table) -> None:
-        if table.path is None or not os.path.isfile(table.path):
-            raise DGLError(f"Cannot read {table.path}: there is no such file.")
-        self.table, self.path, self.count = table, os.fspath(table.path), 0
-        self.separator: str | None = None
-        self._first_row = 0
-        # Rows that Arrow skipped, by their place in the file, and those dropped from its result.
-        self._skipped: list[int] = []
-        self._dropped: list[np.ndarray] = []
-        self._misfit: DGLError | None = None
-        with self.reading():
-            with pa.input_stream(self.path) as stream:
-                head = stream.read(_BLOCK_BYTES)
-            if head.startswith(b"PAR1"):
-                self.names = naming.column_names(pa.parquet.read_schema(self.path).names)
-            else:
-                self.separator, self.names, self._first_row = sniff(self._text(head), table)
-            self.id_columns = naming.id_columns(table, self.names)
+        table._check()
+        self.table, self.count = table, 0
+        self._sources = [] if table.path is None else find_sources(table.path)
+        self.path = self._sources[0].name if self._sources else str(table.path)
+        # For each batch: the index of its first row, its file, and its rows' numbers there.
+        self._places: list[tuple[int, str, Any]] = []
+        self._opened: dict[int, Part | None] = {}
+        self._first: Part | None = None
+        source, first = next(self._parts(), (None, None))
+        if source is None or first is None:
+            raise DGLError(f"Cannot read {self.path}: it holds no rows.")
+        self._first, self.separator, self.ends_differ = first, first.separator, first.ends_differ
+        self.header = _header(source, first)
+        if isinstance(first, JsonLinesPart):
+            # A writer of JSON leaves out the keys that are null, which may be all of a file's.
+            headers = (_header(*opened) for opened in self._parts())
+            self.header = list(dict.fromkeys(name for header in headers for name in header))
+        with _reading(source.name):
+            check_width(len(self.header), 1)
+            if not self.header:
+                raise DGLError("it has no columns.")
+            self.names = naming.column_names(self.header)
+            found = naming.id_columns(table, self.header, first.row_labels)
             self.kinds = {naming.find_column(k, self.names): v for k, v in table.columns.items()}
+        self.id_columns, self.ids_are_doubtful = found
+        self.row_numbers = [i for i in first.row_labels if naming.is_unnamed_index(self.header[i])]
+        if len(self._sources) > 1:
+            self.path += f" and {len(self._sources) - 1} more"
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        """Name the file in any error of reading it."""
-        try:
-            yield
-        except (UnicodeError, LookupError) as error:
-            raise DGLError(f'Cannot read {self.path}: {error}. Pass its "encoding".') from None
-        except (DGLError, OSError, pa.ArrowException) as error:
-            hint = ' Pass its "encoding".' if "UTF8" in str(error) else ""
-            raise self._misfit or DGLError(f"Cannot read {self.path}: {error}{hint}") from None
-
-    def row_number(self, index: int) -> int:
-        """Return the row, counted from 1 as an editor or spreadsheet does, of a data row."""
-        for gaps in (np.concatenate([np.empty(0, int), *self._dropped]), np.array(self._skipped)):
-            index += int(np.searchsorted(gaps - np.arange(len(gaps)), index, side="right"))
-        return index + 1
+    def place(self, index: int, seen_from: int | None = None) -> str:
+        """Name a data row, counted as an editor or spreadsheet does, and its file if need be."""
+        name, number = self._locate(index)
+        is_plain = seen_from is not None and self._locate(seen_from)[0] == name
+        return f"row {number}" if is_plain else f"{name}, row {number}"
 
     def error(self, index: int, column: int, problem: str) -> DGLError:
         """Return the error for one cell."""
-        place = f"row {self.row_number(index)}, column {self.names[column]!r}"
-        return DGLError(f"{self.path}, {place}: {problem}")
+        return DGLError(f"{self.place(index)}, column {self.names[column]!r}: {problem}")
 
     def __iter__(self) -> Iterator[tuple[int, list[Any]]]:
         """Yield the index of a batch's first row, and its columns."""
-        batches = self._text_batches() if self.separator else self._parquet_batches()
-        while True:
-            with self.reading():
-                columns = next(batches, None)
-            if columns is None:
-                return
-            start, self.count = self.count, self.count + len(columns[0])
-            if self.count > start:
-                yield start, columns
+        for source, part in self._parts():
+            self.separator = part.separator
+            with _reading(source.name):
+                order = self._order(source, part)
+                constants = [*_own_keys(source, part).values(), ""]
+                constants = constants[: max(0, max(order) + 1 - len(part.header))]
+                for numbers, columns in part.batches():
+                    if not len(numbers):
+                        continue
+                    columns += [pa.repeat(value, len(numbers)) for value in constants]
+                    start, self.count = self.count, self.count + len(numbers)
+                    self._places.append((start, source.name, numbers))
+                    yield start, [columns[position] for position in order]
+            for note in part.notes:
+                warn(f"{source.name}: {note}")
 
-    def _text(self, head: bytes) -> str:
-        decoder = codecs.getincrementaldecoder(self.table.encoding)()
-        whole = len(head) < _BLOCK_BYTES
-        text = decoder.decode(head, final=whole).removeprefix("\ufeff")
-        if whole and len(text) <= _HEAD_BYTES:
-            return text
-        cut = max(text.rfind(end, 0, _HEAD_BYTES) for end in "\r\n") + 1
-        return text[:cut] if text.count("\n", 0, cut) > 2 else text
+    def _locate(self, index: int) -> tuple[str, int]:
+        batch = bisect.bisect_right(self._places, index, key=lambda place: place[0]) - 1
+        start, name, numbers = self._places[batch]
+        return name, int(numbers[index - start])
 
-    def _parquet_batches(self) -> Iterator[list[Any]]:
-        with pa.parquet.ParquetFile(self.path) as file:
-            cells = sum(
-                file.metadata.row_group(group).column(column).num_values
-                for group in range(file.num_row_groups)
-                for column in range(file.metadata.num_columns)
+    def _parts(self) -> Iterator[tuple[Source, Part]]:
+        for place, source in enumerate(self._sources):
+            if place not in self._opened:
+                with _reading(source.name):
+                    earlier = self._first.header if self._first else None
+                    self._opened[place] = open_part(source, self.table, earlier)
+            if part := self._opened[place]:
+                yield source, part
+
+    def _order(self, source: Source, part: Part) -> list[int]:
+        """Return where a file has each of the table's columns; past its last is one of gaps."""
+        header = _header(source, part)
+        names = {name: place for place, name in enumerate(naming.column_names(header))}
+        if len(header) == len(self.header) and not any(part.header):
+            return list(range(len(header)))
+        lacking = {*self.names} - {*names} - {self.names[index] for index in self.row_numbers}
+        extra = {*names} - {*self.names}
+        extra -= {naming.normal_name(header[i]) for i in part.row_labels if "_level_" in header[i]}
+        if extra or (lacking and not isinstance(part, JsonLinesPart)):
+            raise DGLError(
+                f"its columns are {list(names)[:30]}, but those of the table's first file are "
+                f"{self.names[:30]}."
             )
-            size = max(1, _PARQUET_CELLS * file.metadata.num_rows // max(1, cells))
-            for batch in file.iter_batches(size):
-                yield [
-                    cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-                    for cells in batch.columns
-                ]
-
-    def _text_batches(self) -> Iterator[list[Any]]:
-        # Runs of whitespace are no separator for Arrow, so such lines are read whole, and split.
-        by_line = self.separator == WHITESPACE
-        names = ["line"] if by_line else self.names
-        reader = pa.csv.open_csv(
-            self.path,
-            pa.csv.ReadOptions(
-                use_threads=False,
-                block_size=_BLOCK_BYTES,
-                column_names=names,
-                encoding=self.table.encoding,
-            ),
-            pa.csv.ParseOptions(
-                delimiter="\x1f" if by_line else self.separator,
-                quote_char=False if by_line else '"',
-                newlines_in_values=not by_line,
-                ignore_empty_lines=False,
-                invalid_row_handler=self._on_misfit,
-            ),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-        seen = 0
-        for batch in reader:
-            columns = [pc.utf8_trim_whitespace(cells) for cells in batch.columns]
-            keep = _are_data(columns, by_line)
-            preamble = self._first_row - int(np.searchsorted(self._skipped, self._first_row))
-            keep[: max(0, preamble - seen)] = False
-            if not keep.all():
-                self._dropped.append(seen + np.flatnonzero(~keep))
-                columns = [cells.filter(keep) for cells in columns]
-            seen += len(keep)
-            yield self._split(columns[0]) if by_line else columns
-
-    def _on_misfit(self, row: Any) -> str:
-        text = row.text.strip(f" \t{self.separator}")
-        if row.number <= self._first_row or not text or is_comment(text, False):
-            self._skipped.append(row.number - 1)
-            return "skip"
-        self._misfit = self._wrong_width(row.number, row.actual_columns, row.text)
-        return "error"
-
-    def _split(self, lines: Any) -> list[Any]:
-        parts, width = pc.ascii_split_whitespace(lines), len(self.names)
-        wrong = pc.index(pc.not_equal(pc.list_value_length(parts), width), True).as_py()
-        if wrong >= 0:
-            number = self.row_number(self.count + wrong)
-            self._misfit = self._wrong_width(number, len(parts[wrong]), lines[wrong].as_py())
-            raise self._misfit
-        return [pc.ascii_trim(pc.list_element(parts, column), '"') for column in range(width)]
-
-    def _wrong_width(self, number: int, found: int, text: str) -> DGLError:
-        return DGLError(
-            f"{self.path}, row {number}: expected {len(self.names)} cells separated by "
-            f"{self.separator!r}, but found {found} in {text[:80]!r}."
-        )
+        return [names.get(name, len(header)) for name in self.names]
 
 
-def _are_data(columns: list[Any], by_line: bool) -> np.ndarray:
-    """Return a mask of the rows that are neither blank nor comments."""
-    keep = np.zeros(len(columns[0]), bool)
-    for cells in columns:
-        if not keep.all():
-            keep |= pc.binary_length(cells).to_numpy() > 0
-    for mark in ("#", "%") if by_line else ("# ", "% "):
-        keep &= ~pc.starts_with(columns[0], mark).to_numpy(zero_copy_only=False)
-    return keep
+def _own_keys(source: Source, part: Part) -> dict[str, str]:
+    """Return the values from folders' names that the file does not hold itself."""
+    names = {*map(naming.normal_name, part.header)} if source.keys else ()
+    return {k: value for k, value in source.keys.items() if naming.normal_name(k) not in names}
+
+
+def _header(source: Source, part: Part) -> list[str]:
+    return [*part.header, *_own_keys(source, part)]
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """Name the file in any error of reading it."""
+    try:
+        yield
+    except RowError as error:
+        raise DGLError(f"{name}, {error}") from None
+    except UnicodeError as error:
+        raise DGLError(f'Cannot read {name}: {error}. Pass its "encoding".') from None
+    except (DGLError, *_UNREADABLE) as error:
+        raise DGLError(f"Cannot read {name}: {error}") from None

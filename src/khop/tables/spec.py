@@ -1,9 +1,11 @@
 """What a user says about each table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from khop.core.names import DEFAULT_ETYPE, DEFAULT_NTYPE, CanonicalEtype
+from khop.errors import DGLError
 from khop.io.files import PathLike
 
 
@@ -12,7 +14,9 @@ class Table:
     """The options that node and edge tables share. What is ``None`` is worked out from the file.
 
     Attributes:
-        path: CSV, TSV or whitespace-separated text, perhaps gzipped; or Parquet.
+        path: A file of separated text, JSON Lines, Matrix Market, Parquet or Excel, perhaps
+            compressed; a folder or pattern of such files; a table of pandas, Polars or Arrow; or
+            a list of any of these, whose rows are joined.
         columns: Kinds by column name: "number", "boolean", "category", "vector", "time",
             "label", "relation" or "ignore". Others get the kind that their first rows suggest.
         features: A ``.npy`` file (rows, ...) with a row for each of the table's, or for nodes a
@@ -22,9 +26,14 @@ class Table:
         decimal: "." or ",".
         time_format: A ``strptime`` format for times that are not in ISO 8601.
         encoding: The encoding of a text file.
+        missing: Further spellings of a gap, in any column but the ids.
+        short_rows: Read the cells that a row lacks at its end as gaps.
+        quotes: ``False`` if quotes are plain text. ``True`` accepts even a quoted cell whose lines
+            look like rows of the table.
+        sheet: The sheet of an Excel workbook. By default the first.
     """
 
-    path: PathLike | None
+    path: Any
     _: KW_ONLY
     columns: Mapping[str, str] = field(default_factory=dict)
     features: PathLike | None = None
@@ -33,6 +42,24 @@ class Table:
     decimal: str | None = None
     time_format: str | None = None
     encoding: str = "utf-8"
+    missing: Sequence[str] = ()
+    short_rows: bool = False
+    quotes: bool | None = None
+    sheet: str | None = None
+
+    def _check(self) -> None:
+        mark = self.separator
+        is_character = isinstance(mark, str) and len(mark) == 1 and mark.isascii()
+        if mark not in (None, "whitespace") and (not is_character or mark in ('"', "\r", "\n")):
+            raise DGLError(f'"separator" must be one character or "whitespace": {mark!r}.')
+        if self.decimal not in (None, ".", ","):
+            raise DGLError(f'"decimal" must be "." or ",", not {self.decimal!r}.')
+        if isinstance(self.missing, str) or not all(isinstance(gap, str) for gap in self.missing):
+            raise DGLError(f'"missing" must be a list of strings, not {self.missing!r}.')
+        try:
+            "".encode(self.encoding)
+        except LookupError as error:
+            raise DGLError(f'{error}. Pass its "encoding" by a name that Python knows.') from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +68,8 @@ class NodeTable(Table):
 
     Attributes:
         ntype: The node type.
-        id: The name or position of the id column. By default one called "id", or else the first.
+        id: The name of the id column, or its position from 0. By default one called "id", or else
+            the first.
     """
 
     ntype: str = DEFAULT_NTYPE
@@ -53,7 +81,8 @@ class EdgeTable(Table):
     """The E edges of one relation, a row each.
 
     Attributes:
-        etype: (source type, name, destination type).
+        etype: (source type, name, destination type). Needed where sources and destinations are
+            different things with the same numbers, such as users and films.
         src: The name or position of the sources' column. By default one with a usual name, such
             as "source", or else the first.
         dst: Likewise for the destinations.

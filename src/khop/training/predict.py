@@ -16,6 +16,7 @@ from khop.errors import DGLError, DGLWarning
 from khop.io.claims import claimed, draft_of
 from khop.tables import EdgeTable
 from khop.tables.reading import read_edges
+from khop.tables.rows import Rows
 from khop.tables.vocabulary import Vocabulary
 from khop.training import output, planning
 from khop.training.labels import SPLITS, Labels
@@ -115,7 +116,7 @@ def _read_pairs(path: Path, ids: pa.Array, scratch: Path) -> Tensor:
     known = Vocabulary()
     known.words = ids.cast(pa.large_string())
     with tempfile.TemporaryFile(dir=scratch) as file:
-        ends, _ = read_edges(EdgeTable(path), [known, known], [True, True], file)
+        ends, _ = read_edges(Rows(EdgeTable(path)), [known, known], [True, True], file)
     return torch.stack([torch.from_numpy(end).long() for end in ends])
 
 
