@@ -15,7 +15,7 @@ from khop.partition.multilevel import split_by_levels
 from khop.structure.checked import as_count
 
 _PRICES = np.geomspace(0.02, 1e4, 60)
-WITHOUT_METIS = "khop's own multilevel method, since pymetis 2025.2 or later is not installed"
+WITHOUT_METIS = "khop's own multilevel method, since pymetis 2025.2.1 or later is not installed"
 
 
 def metis_partition_assignment(
@@ -72,7 +72,7 @@ def metis_partition_assignment(
 def method_in_memory() -> str:
     """Name what splits a graph here: "metis", or "multilevel" where pymetis is missing."""
     try:
-        from pymetis import CSRAdjacency  # noqa: F401
+        from pymetis import zero_copy_dtype  # noqa: F401
     except ImportError:
         return "multilevel"
     return "metis"

@@ -61,7 +61,7 @@ class Loads:
     def by_part(self, parts: np.ndarray, k: int) -> np.ndarray:
         """Return each part's loads (k, 2 + classes)."""
         width = len(self.totals)
-        cells = parts.astype(np.int64) * width + 2 + self.classes  # type: ignore[operator]
+        cells = parts.astype(np.int64) * width + 2 + self.classes
         held = np.bincount(cells, minlength=k * width).reshape(k, width).astype(np.float64)
         held[:, 0], held[:, 1] = held.sum(1), np.bincount(parts, self.degrees, k)
         return held
