@@ -7,11 +7,13 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from distributed.launching import ENVIRONMENT, PATIENT, torchrun
 
 pytestmark = [PATIENT, pytest.mark.slow]
+PROGRESS = ("Starting", "Preparing", "Epoch")
 
 
 def test_ctrl_c_leaves_a_run_that_cooperating_ranks_resume_under_torchrun(khop, people, tmp_path):
@@ -35,6 +37,29 @@ def test_ctrl_c_leaves_a_run_that_cooperating_ranks_resume_under_torchrun(khop, 
     assert "Resuming after" in torchrun(tmp_path / "logs", "-m", "khop", *train, *options)
     metrics = json.loads(pathlib.Path("run/metrics.json").read_text())
     assert (metrics["epochs"], metrics["ranks"]) == (epochs, 2) and metrics["test_mrr"] > 0.2
+
+
+def test_a_killed_rank_is_named_in_one_line_and_a_second_run_is_refused(khop, people):
+    train = ["train", "graph", "--out=run", "--patience=999"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "khop", *train, "--ranks=3", "--epochs=999"],
+        env=os.environ | ENVIRONMENT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            assert any(line.startswith("Epoch 2") for line in process.stdout)
+            assert "Another process is writing" in khop(" ".join([*train, "--overwrite"]), 1).err
+            children = psutil.Process(process.pid).children()
+            max(children, key=lambda child: (child.create_time(), child.pid)).kill()
+            errors = process.communicate()[1]
+        finally:
+            process.kill()
+    lines = [line for line in errors.splitlines() if not line.startswith(PROGRESS)]
+    assert (process.returncode, len(lines)) == (1, 1), errors
+    assert lines[0].startswith("khop: Rank 2 was killed by signal 9")
+    assert "Resuming after" in khop(" ".join([*train, "--resume", "--epochs=1"])).out
 
 
 def test_a_mistake_that_all_ranks_find_is_one_line(people):

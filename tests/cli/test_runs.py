@@ -11,7 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from khop.training import loop, tasks
+from khop.training import columns, learner, loop, messages, predict, tasks
 from khop.training.labels import TEST
 
 
@@ -179,3 +179,40 @@ def test_a_run_of_version_1_predicts_and_resumes(khop, tmp_path):
         assert float(found["score_odd"]) == pytest.approx(float(expected["score_odd"]), abs=1e-4)
     khop("train graph --out run --resume --epochs 3")
     assert metrics_of("run")["epochs"] == 3
+
+
+@pytest.mark.parametrize("task", ["node", "link"])
+def test_work_in_small_pieces_gives_the_same_answers(khop, people, monkeypatch, task):
+    def answers(run):
+        khop(f"train graph --task {task} --out {run} --epochs 1")
+        khop(f"predict {run} --out {run}.parquet --embeddings {run}-rows.parquet")
+        files = (f"{run}.parquet", f"{run}-rows.parquet")
+        return [column for file in files for column in pyarrow.parquet.read_table(file).columns]
+
+    whole = answers("whole")
+    for module in (learner, predict, tasks):
+        monkeypatch.setattr(module, "_PIECE_ROWS", 17)
+    monkeypatch.setattr(predict, "_PIECE_SCORES", 5000)
+    for found, wanted in zip(answers("pieces"), whole, strict=True):
+        assert found.to_pylist() == pytest.approx(wanted.to_pylist(), abs=1e-4)
+    scores = {key: value for key, value in metrics_of("whole").items() if key.startswith("test")}
+    assert scores and {key: metrics_of("pieces")[key] for key in scores} == pytest.approx(scores)
+
+
+def test_large_runs_leave_out_class_scores_and_hold_out_fewer_links(khop, people, monkeypatch):
+    def count_held_out(task, model, h, split):
+        counts.append(len(model.messages.held_out[split]))
+        return 0.0
+
+    monkeypatch.setattr(predict, "_MOST_SCORED_CLASSES", 2)
+    monkeypatch.setattr(columns, "_SAMPLE_ROWS", 200)
+    assert "height, tall" in khop("train graph --out classes --epochs 1").out
+    khop("predict classes --out found.csv")
+    assert list(rows_of("found.csv")[0]) == ["id", "prediction", "score", "label", "split"]
+    counts = []
+    monkeypatch.setattr(tasks.LinkTask, "score", count_held_out)
+    khop("train graph --task link --out small --epochs 1")
+    usual = counts[-1]
+    monkeypatch.setattr(messages, "_FULL_SHARE_EDGES", 300)
+    khop("train graph --task link --out large --epochs 1")
+    assert 0 < counts[-1] < usual / 2

@@ -1,9 +1,11 @@
+import functools
 import gzip
 import hashlib
 import io
 import re
 import tarfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -127,12 +129,30 @@ def test_extracting_merges_into_a_folder(name, pack, tmp_path, root):
         ("a.tgz", tarred({"link": "..", "link/outside": b""})),
         ("a.tgz", tarred({"fine": np.random.RandomState(0).bytes(5000)})[:2000]),
         ("a.gz", gzip.compress(b"text" * 100)[:-6]),
+        ("a.tgz", tarred({"link": "/tmp"})),
+        ("a.tgz", tarred({"d/link": "../../outside"})),
+        ("a.tgz", tarred({"link": ".", "link/up": ".."})),
         ("a.rar", b""),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_bad_archive_leaves_nothing(name, body, root):
     (root / name).write_bytes(body)
     with pytest.raises(DGLError, match=f"Cannot extract .*{name}"):
         data.extract_archive(root / name, root / "out")
     assert names_in(root) == [name]
+
+
+def test_links_within_a_tar_file_work_without_pythons_filters(root, monkeypatch):
+    monkeypatch.delattr(tarfile.TarFile, "extractall")
+    (root / "a.tgz").write_bytes(tarred({"e/file": "../d/real", "folder": "d", "d/real": b"1"}))
+    data.extract_archive(root / "a.tgz", root / "out")
+    assert (root / "out/e/file").read_bytes() == (root / "out/folder/real").read_bytes() == b"1"
+
+
+def test_callers_that_come_at_once_share_one_download(server, root):
+    server.files["/f"] = b"new" * 100_000
+    fetch = functools.partial(data.download, f"{server.url}/f", root, overwrite=False, log=False)
+    with ThreadPoolExecutor(3) as pool:
+        paths = {call.result() for call in [pool.submit(fetch) for _ in range(3)]}
+    assert (paths, names_in(root), len(server.requests)) == ({str(root / "f")}, ["f"], 1)

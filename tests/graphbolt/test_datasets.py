@@ -127,6 +127,28 @@ def test_a_builtin_data_set_is_downloaded_once(stored, tmp_path, monkeypatch):
         gb.BuiltinDataset("unknown", tmp_path / "root")
 
 
+@pytest.mark.parametrize(
+    ("name", "mirror", "server"),
+    [
+        ("ogbn-products", "", "https://data.dgl.ai"),
+        ("ogbn-papers100M", "", "https://dgl-data.s3-accelerate.amazonaws.com"),
+        ("ogb-lsc-mag240m", "", "https://dgl-data.s3-accelerate.amazonaws.com"),
+        ("igb-hom-medium", "", "https://dgl-data.s3-accelerate.amazonaws.com"),
+        ("igb-hom-medium", "https://mirror.example/", "https://mirror.example"),
+    ],
+)
+def test_the_largest_data_sets_come_from_another_server(
+    name, mirror, server, tmp_path, monkeypatch
+):
+    def refuse(url, path):
+        raise khop.DGLError(url)
+
+    monkeypatch.setenv("DGL_REPO", mirror)
+    monkeypatch.setattr("khop.data.downloads.download", refuse)
+    with pytest.raises(khop.DGLError, match=f"^{server}/dataset/graphbolt/{name}-seeds.zip$"):
+        gb.BuiltinDataset(name, tmp_path)
+
+
 def test_a_classic_data_set_keeps_its_splits_and_features(tmp_path):
     g = random_graph()
     g.ndata["label"] = g.ndata.pop("y")

@@ -52,7 +52,7 @@ def call_once_and_share(
         try:
             if is_owner:
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-                cleanup.callback(os.unlink, path)
+                cleanup.callback(_remove, path)
                 torch.from_file(path, True, size, dtype=dtype).view(*shape)[...] = func()
                 ready = True
         finally:
@@ -63,6 +63,11 @@ def call_once_and_share(
         if _total(not found) or shared is None:
             raise DGLError(f"Rank {rank} failed to make the tensor, or is on another host.")
     return shared.view(*shape)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(PermissionError):  # Windows removes no file that is mapped.
+        os.unlink(path)
 
 
 def _total(value: int) -> int:

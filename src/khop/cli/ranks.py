@@ -11,7 +11,6 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,7 +18,7 @@ import torch.distributed as dist
 
 from khop.cli import console
 from khop.distributed import exit_client, get_num_client, get_rank
-from khop.distributed.context import abandon_job
+from khop.distributed.context import abandon_job, current_job
 from khop.errors import DGLError, DGLWarning
 from khop.training import planning, team
 from khop.training.options import Options, Request
@@ -28,7 +27,8 @@ from khop.training.source import open_imported
 from khop.training.train import train
 
 _INTERRUPTED = 130
-_GRACE_SECONDS = 3
+_GRACE_SECONDS, _STATUS_SECONDS = 3, 0.5
+_GO_ON = "Go on with the same command and --resume."
 
 
 def launch(request: Request, ranks: int | None) -> None:
@@ -51,12 +51,7 @@ def launch(request: Request, ranks: int | None) -> None:
         try:
             _train_and_leave(request, device, report, stack.enter_context(_stop_on_signal(report)))
         except KeyboardInterrupt:
-            console.fail("Stopped. Go on with the same command and --resume.", _INTERRUPTED)
-        except RuntimeError as error:
-            # This is how a collective says that another rank is gone.
-            if "gloo" not in str(error):
-                raise
-            raise DGLError("Another rank has ended. Go on with --resume.") from None
+            console.fail(f"Stopped. {_GO_ON}", _INTERRUPTED)
 
 
 def _train_and_leave(
@@ -64,7 +59,15 @@ def _train_and_leave(
 ) -> None:
     if get_rank():
         warnings.simplefilter("ignore", DGLWarning)
-    train(request, device, report, stop)
+    job = current_job()
+    job.leave_reporting_to_program()
+    try:
+        train(request, device, report, stop)
+    except RuntimeError as error:
+        # This is how a collective says that another rank is gone.
+        if "gloo" not in str(error):
+            raise
+        raise DGLError(f"{job.find_failure('A rank has ended.')} {_GO_ON}") from None
     exit_client()
     if dist.is_initialized():
         dist.destroy_process_group()
@@ -95,17 +98,17 @@ def _followers(request: Request, size: int, device: torch.device) -> Iterator[No
     context, processes = multiprocessing.get_context("spawn"), []
     threads = max(torch.get_num_threads() // size, 1)
     torch.set_num_threads(threads)
-    # The first interface is the loopback one, so no other host can reach the ranks.
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])
+    # So that no other host can reach the ranks.
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", _loopback_interface())
     os.environ |= {"LOCAL_WORLD_SIZE": str(size), "OMP_NUM_THREADS": str(threads)}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        meeting = {"init_method": Path(folder, "store").as_uri(), "world_size": size}
+        store = os.path.join(folder, "store")
         ready = [context.Pipe(duplex=False) for _ in range(1, size)]
         try:
             # They inherit this, and learn of a Ctrl-C from rank 0.
             handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
             for rank, (_, sender) in enumerate(ready, 1):
-                arguments = (request, rank, meeting, sender)
+                arguments = (request, rank, size, store, sender)
                 processes.append(context.Process(target=_follow, args=arguments))
                 processes[-1].start()
                 sender.close()
@@ -115,27 +118,54 @@ def _followers(request: Request, size: int, device: torch.device) -> Iterator[No
                     receiver.recv_bytes()
                 except EOFError:
                     raise DGLError(f"Rank {rank} ended as it started.") from None
-            team.join_group(device, rank=0, **meeting)
+            team.join_group(device, rank=0, world_size=size, store=dist.FileStore(store, size))
             yield
+        except DGLError:
+            _name_killed_rank(processes)
+            raise
         finally:
             for process in processes:
                 process.kill()
                 process.join()
 
 
-def _follow(request: Request, rank: int, meeting: dict[str, Any], ready: Any) -> None:
+def _loopback_interface() -> str:
+    # On Windows, gloo knows an interface by its friendly name, which Python does not list.
+    return "Loopback Pseudo-Interface 1" if sys.platform == "win32" else socket.if_indextoname(1)
+
+
+def _name_killed_rank(processes: list[Any]) -> None:
+    # Its connections close a moment before its status is known.
+    for rank, process in enumerate(processes, 1):
+        process.join(_STATUS_SECONDS / len(processes))
+        if (status := process.exitcode) and status < 0:
+            raise DGLError(
+                f"Rank {rank} was killed by signal {-status}. If memory ran out, use fewer "
+                f"--ranks. {_GO_ON}"
+            ) from None
+
+
+def _follow(request: Request, rank: int, size: int, store: str, ready: Any) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # Windows does not pass ignored signals on.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     os.environ["LOCAL_RANK"] = str(rank)
     device = team.choose_device(request.device)
     ready.send_bytes(b"")
-    team.join_group(device, rank=rank, **meeting)
+    team.join_group(device, rank=rank, world_size=size, store=dist.FileStore(store, size))
+    job = current_job()
     try:
         _train_and_leave(request, device, Report(), threading.Event())
     except (DGLError, OSError, KeyboardInterrupt) as error:
-        # Nearly always rank 0 has the same error, reports it and ends this process.
-        time.sleep(_GRACE_SECONDS)
-        print(f"khop, rank {rank}: {console.printable(str(error))}", file=sys.stderr, flush=True)
+        # Nearly always rank 0 has the same error, reports it and ends this process. If a rank is
+        # gone, rank 0 says which, but may be waiting for this one to end first.
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while not job.has_failed() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if not job.has_failed():
+            line = f"khop, rank {rank}: {console.printable(str(error))}"
+            print(line, file=sys.stderr, flush=True)
         os._exit(1)
 
 

@@ -97,6 +97,19 @@ class Job:
         # On every use, since the program may make its process group after the job.
         group.hold()
 
+    def leave_reporting_to_program(self) -> None:
+        """Do not print that another rank has failed, since the program will."""
+        self._watch.is_quiet = True
+
+    def has_failed(self) -> bool:
+        """Say whether this rank knows that the job has failed."""
+        return self._watch.failure is not None
+
+    def find_failure(self, reason: str) -> str:
+        """Fail the job, and return why it first failed, naming the ranks that do not answer."""
+        self._watch.announce(reason)
+        return str(self._watch.failure)
+
     def fresh_key(self, name: str) -> str:
         """Return a service key that all ranks agree on, for use within ``together``."""
         return f"{self._rounds.count}/{name}"

@@ -97,6 +97,7 @@ class Peer:
         if tls is not None:
             options |= {"cert_chain": tls.certificate, "private_key": tls.key}
             options |= {"tls_root_certs": tls.trusted, "override_hostname": _TLS_NAME}
+        self._hint = "" if tls is None else ", or one of the certificates is not trusted"
         self._client = flight.FlightClient(_location(host, port, tls), **options)
         # One timeout is final, or every later call and the exit would wait for it again.
         self._silence: str | None = None
@@ -119,6 +120,8 @@ class Peer:
             if patience is None:
                 self._silence = self.silence_message()
             raise SilentRankError(self.silence_message()) from None
+        except flight.FlightUnavailableError as error:
+            raise DGLError(f"{self.name} has failed or is cut off{self._hint}.") from error
         except (flight.FlightError, pa.ArrowException, OSError) as error:
             raise DGLError(f"{self.name} has failed or is cut off: {error}") from None
         payload = [

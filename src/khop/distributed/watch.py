@@ -26,11 +26,12 @@ class Watch:
     Attributes:
         failure: Why it has, naming the rank; ``None`` until then.
         is_finished: This rank's program has ended, so the others may soon close their ports.
+        is_quiet: The program reports the failure, so it is printed only if that does not end.
     """
 
     def __init__(self, rank: int, timeout: float) -> None:
         self.failure: str | None = None
-        self.is_finished = False
+        self.is_finished = self.is_quiet = False
         self._rank, self._timeout, self._patience = rank, timeout, min(2.0, timeout / 4)
         self._peers: Mapping[int, Any] = {}
         self._stopped, self._declaring = threading.Event(), threading.Lock()
@@ -59,9 +60,13 @@ class Watch:
         with self._declaring:
             if self.failure is None:
                 self.failure = f"The job has failed. {str(reason)[:_MOST_CHARACTERS]}"
-                # Not through `sys.stderr`, whose lock a stuck thread may hold.
-                with contextlib.suppress(OSError):
-                    os.write(2, f"khop, rank {self._rank}: {self.failure}\n".encode())
+                if not self.is_quiet:
+                    self._print_failure()
+
+    def _print_failure(self) -> None:
+        # Not through `sys.stderr`, whose lock a stuck thread may hold.
+        with contextlib.suppress(OSError):
+            os.write(2, f"khop, rank {self._rank}: {self.failure}\n".encode())
 
     def announce(self, reason: str, lost: int | None = None) -> None:
         """Fail the job on every rank that still answers, and name those that do not."""
@@ -90,6 +95,8 @@ class Watch:
         self._watch((self._rank + 1) % (len(self._peers) + 1))
         # The program gets a moment to see the error and end in its own way.
         if not self._stopped.wait(_GRACE_SECONDS):
+            if self.is_quiet:
+                self._print_failure()
             threading.Thread(target=sys.stdout.flush, daemon=True).start()
             time.sleep(0.1)
             os._exit(1)

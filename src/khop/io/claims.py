@@ -137,6 +137,7 @@ if sys.platform == "win32":
         return True
 
     def _unlock(descriptor: int, path: Path) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
         # Windows removes no file that is open, here or in the next writer.
         os.close(descriptor)
         _remove(path)

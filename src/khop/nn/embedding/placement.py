@@ -25,16 +25,20 @@ def host_zeros(shape: Sequence[int], dtype: torch.dtype, world_size: int) -> Ten
     if world_size <= 1 or not count:
         return buffers.empty(shape, dtype).zero_()
     # The file goes once every rank has mapped it, so a later crash leaves nothing behind.
-    with tempfile.NamedTemporaryFile(prefix="khop-", dir=_MEMORY_FOLDER) as file:
-        path, free = _from_all_ranks((file.name, shutil.disk_usage(file.name).free))[0]
+    # Windows lets nobody else open a NamedTemporaryFile, and removes no file that is mapped.
+    with tempfile.TemporaryDirectory(
+        "", "khop-", _MEMORY_FOLDER, ignore_cleanup_errors=True
+    ) as own:
+        path, free = _from_all_ranks((os.path.join(own, "table"), shutil.disk_usage(own).free))[0]
         if count * dtype.itemsize > free:
             # The mapping would succeed, and a later write would kill the process.
             raise DGLError(
                 f"A shared table of shape {tuple(shape)} needs {count * dtype.itemsize:,} bytes, "
-                f"but {os.path.dirname(path)} has {free:,} free."
+                f"but {os.path.dirname(own)} has {free:,} free."
             )
         if dist.get_rank() == 0:
-            file.truncate(count * dtype.itemsize)
+            with open(path, "xb") as file:
+                file.truncate(count * dtype.itemsize)
         seen = _from_all_ranks(os.path.exists(path))
         if not all(seen):
             raise DGLError(
