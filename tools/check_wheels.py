@@ -1,4 +1,4 @@
-"""Build both wheels, install them in a new environment outside the checkout, and train with them."""
+"""Build both wheels, install them outside the checkout, and train with them."""
 
 import os
 import pathlib

@@ -91,7 +91,7 @@ def _inherited() -> dict[str, Any]:
 
 def _process_number() -> tuple[int, ...]:
     """Take the next number for a child: this process's own, followed by a count."""
-    return multiprocessing.Process()._identity  # type: ignore[attr-defined]
+    return multiprocessing.Process()._identity
 
 
 @contextlib.contextmanager
@@ -113,7 +113,7 @@ def next_key() -> int:
         # A loader's worker has a stream of its own, named by how many processes came between
         # the seeding and it. So workers differ, within an epoch and from one to the next.
         root, depth, first = _inherited()[_INHERITED]
-        if number := multiprocessing.current_process()._identity[depth:]:  # type: ignore[attr-defined]
+        if number := multiprocessing.current_process()._identity[depth:]:
             return derive_key(root, _WORKERS, number[0] - first, *number[1:], next(_worker_draws))
     if _generator is None:
         return int(torch.randint((1 << 63) - 1, (), device="cpu"))

@@ -119,6 +119,7 @@ def _launch_on_edges(relation: Relation, factors: list[Factor], shape: tuple[int
     (lhs_at, lhs), (rhs_at, rhs) = factors[0], factors[-1]
     lhs_ids, rhs_ids = ids_at(relation, lhs_at), ids_at(relation, rhs_at)
     if len(factors) == 1:
+        assert lhs_ids is not None
         return kernels.gather_rows(lhs.contiguous(), lhs_ids)
     op = "dot" if shape[-1:] == (1,) and lhs.shape[-1] == rhs.shape[-1] > 1 else "mul"
     left, right = folded(lhs, rhs, last_alone=op == "dot")

@@ -154,8 +154,7 @@ def tensors_of(part: Any) -> Iterator[Tensor]:
     if isinstance(part, Tensor):
         yield part
     elif isinstance(part, Form):
-        for name in part.__match_args__[3:]:
-            yield from tensors_of(getattr(part, name))
+        yield from tensors_of(_fields(part))
     elif isinstance(part, tuple):
         for item in part:
             yield from tensors_of(item)
@@ -165,9 +164,12 @@ def rebuilt(part: _Part, change: Callable[[Tensor], Any]) -> _Part:
     """Return a copy of a form, with ``change`` applied to each tensor and nothing computed yet."""
     if isinstance(part, Tensor):
         return change(part)
-    if isinstance(part, Form | tuple):
-        is_form = isinstance(part, Form)
-        items = [getattr(part, name) for name in part.__match_args__] if is_form else part  # type: ignore[union-attr]
-        changed = [rebuilt(item, change) for item in items]
-        return type(part)(*changed) if is_form else tuple(changed)  # type: ignore[return-value]
+    if isinstance(part, Form):
+        return type(part)(*rebuilt(_fields(part), change))
+    if isinstance(part, tuple):
+        return tuple([rebuilt(item, change) for item in part])  # type: ignore[return-value]
     return part
+
+
+def _fields(form: Form) -> tuple[Any, ...]:
+    return tuple([getattr(form, name) for name in form.__match_args__])

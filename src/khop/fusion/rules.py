@@ -49,11 +49,11 @@ def functions_named(names: str) -> Iterator[_Function]:
     """Yield PyTorch's functions, methods and getters that have one of the ``names``."""
     for name in names.split():
         for owner in (torch, Tensor, functional, torch.linalg):
-            found = getattr(owner, name, None)
+            found: Any = getattr(owner, name, None)
             if callable(found) and not isinstance(found, type):
                 yield found
             elif owner is Tensor and found is not None:
-                yield found.__get__
+                yield inspect.getattr_static(Tensor, name).__get__
 
 
 def _rule(names: str, any_layout: bool = False, **fixed: Any) -> Callable[[_Rule], _Rule]:
@@ -106,6 +106,10 @@ def _on_table(function: _Function, *args: Any, **kwargs: Any) -> Rows:
     _require(isinstance(table, Tensor) and table.is_floating_point() and table.numel())
     _require(table.device == forms[0].table.device)
     return rows(forms[0].edges, forms[0].place, table)
+
+
+def _share_a_place(values: Sequence[Any]) -> bool:
+    return all(map(algebra.is_mappable, values)) and len({x.place for x in values}) == 1
 
 
 def _is_constant(value: Any, like: Form) -> bool:
@@ -197,8 +201,7 @@ def _arithmetic(
     like = forms[0]
     _require(all(isinstance(x, Form | Tensor | int | float) for x in pair))
     _require(len(like.shape) == len(forms[-1].shape))
-    is_on_one_table = all(algebra.is_mappable(x) and x.place == like.place for x in forms)  # type: ignore[attr-defined]
-    if is_on_one_table and all(isinstance(x, Form) or _is_constant(x, like) for x in pair):
+    if _share_a_place(forms) and all(isinstance(x, Form) or _is_constant(x, like) for x in pair):
         return _on_table(function, *pair)
     dtype = _probe(function, like, *pair).dtype
     _require(dtype.is_floating_point)
@@ -216,7 +219,7 @@ def _arithmetic(
         _op, rhs = "mul", rows(rhs.edges, rhs.place, rhs.table.reciprocal())
     if _op == "mul":
         return evaluation.product_of([lhs, rhs])
-    total = algebra.added([lhs, _negated(function, rhs) if _op == "sub" else rhs])
+    total = algebra.added([lhs, _negative(rhs) if _op == "sub" else rhs])
     is_shift = any(isinstance(x, Rows) and x.place == EVERYWHERE for x in (lhs, rhs))
     if is_shift or (total.width >= NARROWEST_SUM and dtype.itemsize >= 4):
         return total
@@ -225,6 +228,10 @@ def _arithmetic(
 
 @_rule("neg negative __neg__")
 def _negated(function: _Function, form: Form) -> Form:
+    return _negative(form)
+
+
+def _negative(form: Form) -> Form:
     if isinstance(form, Rows):
         return rows(form.edges, form.place, -form.table)
     return algebra.multiplied([algebra.constant(form, -1, form.dtype)], form)
@@ -282,7 +289,7 @@ def _concatenate(function: _Function, tensors: Sequence[Any], dim: Any = 0) -> F
     def join(*parts: Tensor) -> Tensor:
         return function(parts, axis)
 
-    if all(algebra.is_mappable(x) and x.place == like.place for x in (like, *tensors)):  # type: ignore[attr-defined]
+    if _share_a_place(tensors):
         return _on_table(join, *tensors)
     dtype = _probe(join, like, *tensors).dtype
     _require(dtype.is_floating_point and all(len(x.shape) > isinstance(x, Tensor) for x in tensors))
@@ -351,6 +358,7 @@ def _matmul(function: _Function, lhs: Any, rhs: Any) -> Form | Tensor:
         return _linear(lambda x, weight, _: function(x, weight.T), lhs, rhs.T)
     if isinstance(lhs, Form) and isinstance(rhs, Tensor) and rhs.ndim == 1:
         column = _linear(lambda x, weight, _: function(x, weight[0]), lhs, rhs[None])
+        assert isinstance(column, Form)
         return algebra.reshaped(column, lhs.shape[:-1])
     like = lhs if isinstance(lhs, Form) else rhs
     _require(len(like.shape) >= 2)

@@ -199,7 +199,8 @@ class _StandIn(torch.autograd.Function):
         if grad is None:
             return (None,) * len(ctx.needs_input_grad)
         if ctx.rows is not None:
-            return None, None, contract(*ctx.rows, grad.shape[1:], [Factor("e", grad)])
+            relation, place = ctx.rows
+            return None, None, contract(relation, place, grad.shape[1:], [Factor("e", grad)])
         is_differentiated = torch.is_grad_enabled()
         with torch.enable_grad(), torch.autocast(grad.device.type, enabled=False):
             # Views, so that the gradient stops at each tensor even if another was made from it.

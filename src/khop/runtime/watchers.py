@@ -77,8 +77,9 @@ def unwatched() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         # Only under a trace: inside ``__torch_dispatch__`` PyTorch refuses to set this state.
         if (trace := torch._C._get_tracing_state()) is not None:
-            torch._C._set_tracing_state(None)  # type: ignore[arg-type]
-            stack.callback(torch._C._set_tracing_state, trace)
+            set_trace = torch._C._set_tracing_state  # type: ignore[attr-defined]
+            set_trace(None)
+            stack.callback(set_trace, trace)
         stack.enter_context(_python_dispatch._disable_current_modes())
         stack.enter_context(temporarily_clear_interpreter_stack())
         yield
