@@ -5,7 +5,7 @@ import datetime
 import pyarrow as pa
 import pytest
 
-from khop import DGLError
+from khop import DGLError, DGLWarning
 from khop.tables import records
 
 NO_TIME = -(2**63)
@@ -84,3 +84,9 @@ def test_the_spellings_of_a_time(read):
 def test_what_is_no_certain_time_is_refused(read, cells, options):
     with pytest.raises(DGLError, match="row 3, column 'c'"):
         column(read, cells, **options)
+
+
+@pytest.mark.parametrize("other", ["CAFÉ", "café.", "cafe\u0301", "\uff43afé"])
+def test_categories_that_are_spelled_alike_stay_apart_with_a_warning(read, other):
+    with pytest.warns(DGLWarning, match="are two values of 'c'"):
+        assert column(read, ["café", "bar", other]) == ["café", "bar", other]

@@ -1,5 +1,6 @@
 """Collect a table's feature columns batch by batch, in a scratch file rather than in memory."""
 
+import unicodedata
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -13,12 +14,14 @@ from khop.core.frame import Scheme
 from khop.errors import DGLError
 from khop.storage.disk import NPY_ERRORS
 from khop.tables import cells as convert
-from khop.tables.rows import Rows
+from khop.tables.rows import Rows, warn
 from khop.tables.vocabulary import Vocabulary
 
 # Up to here float32 holds every integer. Larger numbers, such as times, keep float64.
 _FLOAT32_EXACT = 1 << 24
 _PIECE_BYTES = 1 << 24
+# A column with more values holds codes or free text, in which case matters.
+_MOST_COMPARED = 10_000
 _NAMED = ("category", *convert.ROLES)
 
 
@@ -96,6 +99,11 @@ class TableColumn:
             return None
         if self.kind in _NAMED:
             self.categories, self._ranks = self._vocabulary.sorted()
+            if twins := _spelled_alike(self.categories):
+                name = self._rows.names[self._position]
+                warn(
+                    f"{self._rows.path}: {twins[0]!a} and {twins[1]!a} are two values of {name!r}."
+                )
         elif self.kind == "vector":
             return Scheme((self._width or 0,), torch.float32)
         elif self._has_fractions:
@@ -109,6 +117,18 @@ class TableColumn:
         for offset in self._offsets:
             self._scratch.seek(offset)
             yield torch.from_numpy(np.load(self._scratch))
+
+
+def _spelled_alike(names: Any) -> list[str]:
+    """Return names that differ only in case, Unicode form or a final point, if there are any."""
+    if not convert.is_text(names) or not 1 < len(names) <= _MOST_COMPARED:
+        return []
+    first: dict[str, str] = {}
+    for name in names.to_pylist():
+        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        if first.setdefault(plain, name) != name:
+            return [first[plain], name]
+    return []
 
 
 class ArrayColumn:
