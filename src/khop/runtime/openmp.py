@@ -22,6 +22,12 @@ if _parallel is not None:
     _parallel.argtypes = [_Body, ctypes.py_object, ctypes.c_uint, ctypes.c_uint]
     _parallel.restype = None
 _PROCESS = os.getpid()
+ENTRY_POINTS = tuple(
+    ctypes.cast(getattr(_library, name), ctypes.c_void_p).value
+    for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
+    if _parallel is not None
+)
+"""The addresses by which compiled code starts the team, and finds its place in it and its size."""
 
 
 def has_team(size: int) -> bool:

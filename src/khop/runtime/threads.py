@@ -26,6 +26,8 @@ MISS = 32
 # A few tenths of a millisecond. Waking a thread and passing it the GIL costs a good part of that.
 _LEAST_CHUNK_WORK = 1 << 21
 _CHUNKS_PER_THREAD = 6
+# About ten microseconds, which is enough for a thread that is spinning and needs no GIL.
+_LEAST_SHARE_WORK = 1 << 16
 
 
 class _ThreadState(threading.local):
@@ -66,29 +68,43 @@ def _cuts(total: int, chunks: int) -> list[int]:
     return [total - total * left**2 // chunks**2 for left in range(chunks, -1, -1)]
 
 
-def run_range(kernel: Callable[..., Any], count: int, cost: int, *args: Any) -> None:
+def _num_shares(kernel: Any, work: int) -> int:
+    """Return among how many of PyTorch's threads a short, compiled job is split, or else 0."""
+    if work < 2 * _LEAST_SHARE_WORK or (threads := num_threads()) == 1:
+        return 0
+    is_short = work < 2 * threads * _LEAST_CHUNK_WORK
+    if is_short and hasattr(kernel, "run_shares") and openmp.has_team(threads):
+        return min(work // _LEAST_SHARE_WORK, threads)
+    return 0
+
+
+def run_range(kernel: Any, count: int, cost: int, *args: Any) -> None:
     """Run ``kernel(start, stop, *args)`` over ``count`` items that each take ``cost`` units."""
-    chunks = num_chunks(count * cost)
-    if chunks == 1:
+    if shares := _num_shares(kernel, count * cost):
+        kernel.run_shares(shares, count, None, args)
+    elif (chunks := num_chunks(count * cost)) == 1:
         kernel(0, count, *args)
     else:
         run_chunks(kernel, sorted(set(_cuts(count, chunks))), *args)
 
 
-def run_rows(kernel: Callable[..., Any], indptr: Tensor, cost: int, *args: Any) -> None:
+def run_rows(kernel: Any, indptr: Tensor, cost: int, *args: Any) -> None:
     """Run ``kernel(first_row, stop_row, *args)`` over the rows that ``indptr`` (R + 1,) delimits.
 
     Each entry and each row takes ``cost`` units. A row is never split.
     """
     offsets = indptr.numpy().data
     rows = len(offsets) - 1
-    total = rows + offsets[rows]
+    total = rows + offsets[rows] - offsets[0]
+    if shares := _num_shares(kernel, total * cost):
+        kernel.run_shares(shares, rows, indptr, args)
+        return
     chunks = num_chunks(total * cost)
     if chunks == 1:
         kernel(0, rows, *args)
         return
     bounds = {
-        bisect.bisect_left(range(rows), cut, key=lambda row: row + offsets[row])
+        bisect.bisect_left(range(rows), cut + offsets[0], key=lambda row: row + offsets[row])
         for cut in _cuts(total, chunks)
     }
     run_chunks(kernel, sorted(bounds), *args)

@@ -8,6 +8,7 @@ import ast
 import contextlib
 import functools
 import hashlib
+import importlib
 import inspect
 import os
 import pickle
@@ -41,6 +42,7 @@ def jit(function: Callable[..., Any]) -> Any:
     kernel = numba.njit(**_OPTIONS)(function)
     # LLVM calls back into Python, where an interrupt would be lost and leave half a kernel.
     kernel.compile = interrupts.postponed()(kernel.compile)
+    kernel.run_shares = functools.partial(_run_shares, kernel)
     with contextlib.suppress(RuntimeError):  # The function has no file, so it is not cached.
         kernel._cache = _DiskCache(function)
     return kernel
@@ -49,6 +51,16 @@ def jit(function: Callable[..., Any]) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """Make a function that only kernels call, and that is compiled into them."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def _run_shares(*args: Any) -> None:
+    _team().run_shares(*args)
+
+
+@functools.cache
+def _team() -> Any:
+    # Late, since that module's launcher is itself a kernel.
+    return importlib.import_module("khop.kernels.cpu._team")
 
 
 def cache_folder() -> str | None:
