@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from khop import function
+from khop.autograd.softplus import shifted_softplus
 from khop.core import DGLGraph
 from khop.nn._checks import (
     Features,
@@ -189,7 +190,11 @@ class ShiftedSoftplus(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Apply the function to each value of ``inputs`` (...)."""
-        return self.softplus(inputs) - math.log(self.shift)
+        plain = self.softplus
+        if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript must not see the rest)
+            if isinstance(inputs, Tensor) and is_plain(plain, nn.Softplus):
+                return shifted_softplus(inputs, plain.beta, plain.threshold, math.log(self.shift))
+        return plain(inputs) - math.log(self.shift)
 
 
 class CFConv(nn.Module):
