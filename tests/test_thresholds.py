@@ -143,7 +143,13 @@ CASES = [
     ("kernels.reference._shared._PIECE_ROWS", 7, NEVER, traced_sums),
     ("kernels.cpu.typed_matmul._LARGE_MATRIX", 0, NEVER, typed_products),
     ("nn._products._LARGE", 0, NEVER, layer(lambda: knn.GATConv(6, 2, 2))),
-    ("nn._products._EDGE_COST", 0, NEVER, layer(lambda: knn.GraphConv(6, 2))),
+    (
+        "autograd.softplus._FEWEST_VALUES",
+        0,
+        NEVER,
+        layer(lambda: knn.CFConv(6, 1, 4, 2), torch.linspace(0, 1, 300)[:, None]),
+    ),
+    ("nn._products.EDGE_COST", 0, NEVER, layer(lambda: knn.GraphConv(6, 2))),
     (
         "nn.typed.rgcn._EDGE_COST",
         0,

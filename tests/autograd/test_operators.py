@@ -151,3 +151,17 @@ def test_a_gradient_that_is_only_marked_as_zero_reaches_the_kernels(relation):
     node = operand("u", (3,))
     autograd.spmm(relation, "copy_lhs", "sum", node, None).sgn().sum().backward()
     assert node.grad.count_nonzero() == 0
+
+
+@pytest.mark.parametrize("shapes", [((), ()), ((3,), (3,)), ((2, 3), (1,)), ((1,), (3,))])
+def test_rectified_sums_and_derivatives(relation, shapes):
+    def summed(node, edge):
+        return autograd.operators.sum_rectified(relation, node, edge - 2)
+
+    node, edge = operand("u", shapes[0]), operand("e", shapes[1])
+    sent = edge_by_edge("add", node, "u", edge - 2, "e").relu()
+    expected = torch.stack([sent[row == DST].sum(0) for row in range(4)])
+    torch.testing.assert_close(summed(node, edge), expected)
+    assert_differentiable_twice(summed, node, edge)
+    assert_differentiable_twice(lambda x: summed(x, edge.detach()), node)
+    assert gradcheck(summed, (node, edge), check_batched_grad=True, check_forward_ad=True)

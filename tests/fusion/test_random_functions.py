@@ -82,6 +82,7 @@ WITH_RULES = [
     lambda c, edges, x, y: torch.cat([x, y], -1),
     lambda c, edges, x, y: linear(c, torch.cat([x, y, edges.data["e"]], 1)),
     lambda c, edges, x, y: x.tanh(),
+    *[lambda c, edges, x, y: (edges.src["h"] + x).relu()] * 2,
     lambda c, edges, x, y: F.softplus(x),
     lambda c, edges, x, y: x.softmax(-1),
     lambda c, edges, x, y: F.layer_norm(x, (WIDTH,), c.bias),

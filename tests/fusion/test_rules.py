@@ -24,6 +24,7 @@ SUMMED = {
     "divided": lambda c, e: e.src["h"] / (e.dst["n"].square() + 1),
     "difference": lambda c, e: e.src["h"] - e.dst["h"] + e.data["e"],
     "activated": lambda c, e: F.linear(e.src["h"], c.square, c.bias).tanh() * e.data["w"],
+    "rectified": lambda c, e: F.relu(e.src["h"] + e.data["e"]) * e.dst["n"],
     "sliced": lambda c, e: e.src["h"][:, 1:5] * e.data["w"],
     "chunked": lambda c, e: e.src["h"].chunk(2, 1)[0] * e.dst["h"].chunk(2, 1)[1],
     "looked up": lambda c, e: e.src["h"] * c.table[e.data["kind"]],

@@ -15,11 +15,12 @@ from kernels.cases import (
     messages,
     spans,
 )
-from khop.kernels.cpu import _vector
+from khop.kernels.cpu import _huge_rows, _laps, _vector
 
 
 def check(backend, indptr, indices, eids, op, x, w, mean=False):
-    sent = messages(indices, eids, op, x, w)
+    sent = messages(indices, eids, op.replace("relu", "add"), x, w)
+    sent = np.maximum(sent, 0) if op == "relu" else sent
     expected = np.zeros((len(indptr) - 1, *sent.shape[1:]))
     for row, span in enumerate(spans(indptr)):
         expected[row] = sent[span].sum(0) / (max(len(sent[span]), 1) if mean else 1)
@@ -74,3 +75,41 @@ def test_threads_change_nothing(backend, on_any_threads):
     rows = matrix([0] * 40 + [5, 90, 0, 3] * 9 + [0] * 40)
     x, w = torch.randn(NUM_COLUMNS, 1, 3), torch.randn(len(rows[1]), 1, 1)
     on_any_threads(backend.spmm_sum, *rows, "mul", x, w, True)
+
+
+@pytest.mark.parametrize("shapes", [[(1, 1)] * 2, [(1, 7)] * 2, [(1, 1), (1, 7)]])
+def test_rectified_sums_keep_nan(backend, shapes):
+    rows = matrix()
+    x, w = torch.randn(NUM_COLUMNS, *shapes[0]), torch.randn(len(rows[1]), *shapes[1])
+    w[3] = torch.nan
+    check(backend, *rows, "relu", x, w)
+
+
+def test_tables_too_large_for_the_cache(backend, monkeypatch):
+    monkeypatch.setattr(_laps, "_NEAR_BYTES", 0)
+    rows = matrix()
+    for shape in ((1, 1), (3, 5), (35, 4), (2, 130)):
+        x, w = torch.randn(NUM_COLUMNS, *shape), torch.randn(len(rows[1]), shape[0], 1)
+        check(backend, *rows, "mul", x, w)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("degrees", [[50], [2, 0, 64, 19, 3, 20, 0], [41, 47, 1]])
+def test_huge_rows_are_summed_in_pieces(backend, degrees, dtype, monkeypatch, on_any_threads):
+    monkeypatch.setattr(_huge_rows, "_FEWEST_ENTRIES", 20)
+    monkeypatch.setattr(_huge_rows, "_PIECE_ENTRIES", 8)
+    rows = matrix(degrees)
+    huge = [row for row, degree in enumerate(degrees) if degree >= 20]
+    assert _huge_rows.find_huge_rows(rows[0], sum(degrees)) == huge
+    x, w = torch.rand(NUM_COLUMNS, 2, 3).to(dtype), torch.rand(sum(degrees), 2, 1).to(dtype)
+    for mean in (False, True):
+        check(backend, *rows, "mul", x, w, mean)
+    on_any_threads(backend.spmm_sum, *rows, "mul", x, w, True)
+
+
+@given(st.integers(1, 3000), st.sampled_from(FLOATS), st.sampled_from([0, 1, 4, 32]), st.booleans())
+def test_laps_cover_a_span_and_stay_inside_it(heads, dtype, group, has_two_sets):
+    width = heads * max(group, 1)
+    span, body, tail = _laps.plan_laps(width, dtype, group, 1 + has_two_sets)
+    assert max(body, tail) <= span <= min(width, body + tail)
+    assert all(count % max(group, 1) == 0 for count in (span, body, tail))

@@ -39,6 +39,8 @@ def folded(lhs: Tensor, rhs: Tensor, last_alone: bool = False) -> tuple[Tensor, 
 
     D takes the last axis or, unless ``last_alone``, all trailing axes that broadcast alike.
     """
+    if not last_alone and lhs.shape[1:] == rhs.shape[1:]:
+        return flat(lhs), flat(rhs)
     shape = joint_shape(lhs, rhs)
     split = len(shape) - 1 if last_alone else 0
     while not all(_is_uniform(x.shape[1 + split :], shape[split:]) for x in (lhs, rhs)):

@@ -32,7 +32,7 @@ class SumMessages(torch.autograd.Function):
         mean: bool,
     ) -> Tensor:
         """Sum or average the messages."""
-        ctx.relation, ctx.into, ctx.mean = relation, into, mean
+        ctx.relation, ctx.into, ctx.op, ctx.mean = relation, into, op, mean
         _remember(ctx, op, node, edge, 3, 4)
         return launch.sum_messages(relation, into, op, node, edge, mean)
 
@@ -50,6 +50,14 @@ class SumMessages(torch.autograd.Function):
                 grad, node, edge = shares, *[x if x is None else x.float() for x in (node, edge)]
             else:
                 grad = shares.to(grad.dtype)
+        if node is not None and edge is not None and not torch.is_grad_enabled():
+            both = launch.message_gradients(relation, into, ctx.op, node, edge, grad)
+            if both is not None:
+                return None, None, None, *both, None
+        if ctx.op == "relu":
+            sums = combine_on_edges(relation, "add", node.detach(), origin, edge.detach(), "e")
+            grad = combine_on_edges(relation, "copy", grad, into, None, "e").where(~(sums <= 0), 0)
+            into, node, edge = "e", None, None
         grad_node = grad_edge = None
         if ctx.needs_input_grad[3]:
             grad_node = _deliver(relation, grad, into, edge, "e", origin, ctx.lhs_shape)
@@ -242,8 +250,8 @@ def _remember(
     ctx.rhs_shape = None if rhs is None else tuple(rhs.shape[1:])
     is_product = op in ("mul", "dot")
     ctx.save_for_backward(
-        lhs if is_product and ctx.needs_input_grad[rhs_index] else None,
-        rhs if is_product and ctx.needs_input_grad[lhs_index] else None,
+        lhs if op == "relu" or (is_product and ctx.needs_input_grad[rhs_index]) else None,
+        rhs if op == "relu" or (is_product and ctx.needs_input_grad[lhs_index]) else None,
         *more,
     )
 

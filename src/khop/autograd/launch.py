@@ -9,6 +9,8 @@ from torch import Tensor
 from khop import kernels
 from khop.autograd import cusparse
 from khop.autograd.broadcast import flat, folded, joint_shape
+from khop.kernels.dispatch import is_gpu
+from khop.runtime.watchers import is_plain
 from khop.structure import Compressed, Relation, relation_op
 from khop.structure.tracing import Sizes
 
@@ -56,9 +58,24 @@ def sum_messages(
 ) -> Tensor:
     """Sum or average messages at ``into``; ``node`` sits at the other end of the edges."""
     operands, shape = _row_operands(relation.grouped(into == "u"), op, node, edge)
-    if node is not None and op != "add" and cusparse.competes(relation, *operands[4:]):
+    if node is not None and op in ("copy", "mul") and cusparse.competes(relation, *operands[4:]):
         return _shaped(cusparse.sum_rows(relation, into == "u", *operands[4:], mean), shape)
     return _shaped(kernels.spmm_sum(*operands, mean), shape)
+
+
+def message_gradients(
+    relation: Relation, into: str, op: str, node: Tensor, edge: Tensor, grad: Tensor
+) -> tuple[Tensor, Tensor] | None:
+    """Return both gradients of ``sum_messages`` if one pass on the CPU gives them, or ``None``."""
+    if is_gpu(grad.device) or not is_plain(node, edge, grad) or node.shape[1:] != grad.shape[1:]:
+        return None
+    x, w = folded(node, edge)
+    is_whole = w.shape[2] == x.shape[2] or op == "mul"
+    if not (is_whole and w.numel() == edge.numel() and w.shape[1] == x.shape[1] and x.shape[2] > 1):
+        return None
+    arriving = grad.contiguous().view(grad.shape[0], *x.shape[1:])
+    grad_x, grad_w = kernels.spmm_backward(*relation.grouped(into == "v"), op, x, w, arriving)
+    return _shaped(grad_x, node.shape[1:]), _shaped(grad_w, edge.shape[1:])
 
 
 def _fake_select(

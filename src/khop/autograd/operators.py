@@ -16,7 +16,9 @@ from khop.kernels.reference._shared import combine, widened
 from khop.structure import Relation
 
 BINARY = ("add", "sub", "mul", "div", "dot")
-_FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+# Summing one value along an edge takes as long as this many multiply-adds of a matrix product.
+EDGE_COST = 8
 _PLACES = {"u": "source node", "v": "destination node", "e": "edge"}
 
 
@@ -57,6 +59,12 @@ def spmm(
         finite = finite or relation.num_edges == 0
         return rounded(select_messages(relation, op, node, edge, reduce == "max", finite), narrow)
     raise DGLError(f"Unknown reducer {reduce!r}: use sum, mean, max or min.")
+
+
+def sum_rectified(relation: Relation, node: Tensor, edge: Tensor, mean: bool = False) -> Tensor:
+    """Sum or average ``relu(node[u] + edge[e])``, of (num_src, ...) and (E, ...), at each end v."""
+    _, node, edge, _ = edge_operands(relation, "add", node, edge, "u", "e")
+    return sum_messages(relation, "v", "relu", node, edge, mean)
 
 
 def sddmm(
@@ -113,7 +121,7 @@ def checked(relation: Relation, values: Tensor | None, at: str) -> Tensor:
         raise DGLError(f'An operand sits at "u", "v" or "e", not at {at!r}.')
     if not isinstance(values, Tensor):
         raise DGLError(f"The {_PLACES[at]} data must be a tensor, not {type(values).__name__}.")
-    if values.dtype not in _FLOATS or values.layout != torch.strided:
+    if values.dtype not in FLOATS or values.layout != torch.strided:
         raise DGLError(
             f"The {_PLACES[at]} data must be dense float16, bfloat16, float32 or float64, "
             f"but is {values.dtype} ({values.layout})."

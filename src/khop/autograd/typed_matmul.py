@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.autograd.operators import autocast
+from khop.autograd.operators import FLOATS, autocast
 from khop.errors import DGLError
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import typed_matmul as reference
@@ -16,7 +16,6 @@ from khop.structure.ids import copied
 
 _segment_matmul = dispatched(reference.segment_matmul)
 _segment_outer = dispatched(reference.segment_outer)
-_FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
 class Segments(NamedTuple):
@@ -40,7 +39,7 @@ def typed_matmul(segments: Segments, x: Tensor, weights: Tensor) -> Tensor:
     ``weights`` (T, B, I, O) holds the B diagonal blocks of each matrix. The caller checks shapes.
     """
     x, weights = autocast(x), autocast(weights)
-    if x.dtype != weights.dtype or x.dtype not in _FLOATS or x.device != weights.device:
+    if x.dtype != weights.dtype or x.dtype not in FLOATS or x.device != weights.device:
         raise DGLError(
             "The rows and the weights must share a floating dtype and a device, but are "
             f"{x.dtype} on {x.device} and {weights.dtype} on {weights.device}."

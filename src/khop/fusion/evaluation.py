@@ -15,6 +15,7 @@ from khop.fusion.forms import (
     Form,
     Mapped,
     Product,
+    Rectified,
     Reshaped,
     Rows,
     Sum,
@@ -39,6 +40,12 @@ def computed(form: Form) -> Tensor:
         return torch.cat([values_of(part) for part in form.parts], form.axis + 1)
     if isinstance(form, Mapped):
         return algebra.apply_map(form, values_of(form.body))
+    if isinstance(form, Rectified):
+        operands = form.node.table, values_of(form.edge)
+        # Unlike ``relu``, this does not keep its result, which the user may edit.
+        return torch.threshold(
+            autograd.sddmm(form.edges.relation, "add", *operands, "u", "e"), 0, 0
+        )
     assert isinstance(form, Reshaped)
     return computed(form.body).view(form.edges.count, *form.shape)
 

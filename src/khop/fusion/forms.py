@@ -107,6 +107,14 @@ class Mapped(Form):
 
 
 @dataclasses.dataclass(eq=False)
+class Rectified(Form):
+    """The ReLU of the sources' rows ``node`` plus ``edge``."""
+
+    node: Rows
+    edge: Form
+
+
+@dataclasses.dataclass(eq=False)
 class Reshaped(Form):
     """The values of ``body`` in another shape."""
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from khop.autograd.operators import FLOATS
 from khop.fusion import setting
 from khop.fusion.compiling import involves_compiler, uncompiled
 from khop.fusion.nested import replaced
-from khop.fusion.rules import FLOATS
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import mailbox as reference
 from khop.runtime.watchers import Transparent, is_plain

@@ -9,15 +9,25 @@ import torch
 from torch import Tensor
 
 from khop import autograd
+from khop.autograd.operators import EDGE_COST, sum_rectified
 from khop.fusion import algebra
 from khop.fusion.contraction import sum_at_destinations
-from khop.fusion.evaluation import on_edges
-from khop.fusion.forms import EVERYWHERE, Concat, Form, Mapped, Product, Reshaped, Rows, Sum, rows
+from khop.fusion.evaluation import on_edges, values_of
+from khop.fusion.forms import (
+    EVERYWHERE,
+    Concat,
+    Form,
+    Mapped,
+    Product,
+    Rectified,
+    Reshaped,
+    Rows,
+    Sum,
+    rows,
+)
 from khop.fusion.places import degrees_at
 
 _AT_DESTINATIONS = ("v", EVERYWHERE)
-# Summing one value along an edge takes as long as this many multiply-adds of a matrix product.
-EDGE_COST = 8
 
 
 def reduced(form: Form, reducer: str, finite: bool) -> Tensor:
@@ -59,6 +69,9 @@ def _total(form: Form, scale: Sequence[Rows], mean: bool) -> Tensor:
         cast = [rows(form.edges, x.place, x.table.to(form.body.dtype)) for x in scale]
         total = algebra.apply_map(form, _total(form.body, cast, mean), biased=False)
         return sum((_total(bias, scale, mean) for bias in algebra.bias_of(form)), total)
+    if isinstance(form, Rectified) and all(x.place in _AT_DESTINATIONS for x in scale):
+        total = sum_rectified(form.edges.relation, form.node.table, values_of(form.edge), mean)
+        return functools.reduce(operator.mul, (factor.table for factor in scale), total)
     simpler = algebra.settled(form)
     return _total(on_edges(form) if simpler is form else simpler, scale, mean)
 

@@ -15,9 +15,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from khop.autograd.operators import FLOATS
 from khop.autograd.typed_matmul import Segments, typed_matmul
 from khop.fusion import algebra, evaluation
-from khop.fusion.forms import EVERYWHERE, Edges, Form, Rows, borrowed_rows, copy_of, rows
+from khop.fusion.forms import (
+    EVERYWHERE,
+    Edges,
+    Form,
+    Rectified,
+    Rows,
+    Sum,
+    borrowed_rows,
+    copy_of,
+    rows,
+)
 from khop.fusion.places import Lookup, find_lookup, groups_at
 
 # Fewer values than this are quicker to compute than to defer.
@@ -25,7 +36,6 @@ FEWEST_VALUES = 1 << 17
 # A narrower sum is computed at once. It is cheap, and is often a difference of positions, which a
 # reordering would round badly.
 NARROWEST_SUM = 16
-FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _Function = Callable[..., Any]
 _Rule = Callable[..., Form | Tensor]
 
@@ -122,7 +132,7 @@ def _is_constant(value: Any, like: Form) -> bool:
 @_rule(
     "abs __abs__ celu clamp clamp_max clamp_min clip cos elu erf exp expm1 gelu hardswish hardtanh "
     "leaky_relu log log10 log1p log2 logsigmoid maximum minimum mish nan_to_num pow __pow__ "
-    "__rpow__ reciprocal relu relu6 rsqrt selu sigmoid sign silu sin softplus softsign sqrt square "
+    "__rpow__ reciprocal relu6 rsqrt selu sigmoid sign silu sin softplus softsign sqrt square "
     "tanh"
 )
 def _pointwise(function: _Function, *args: Any, **kwargs: Any) -> Form:
@@ -131,6 +141,18 @@ def _pointwise(function: _Function, *args: Any, **kwargs: Any) -> Form:
     others = [x for x in (*args, *kwargs.values()) if not isinstance(x, Form)]
     _require(all(_is_constant(x, forms[0]) for x in others))
     return _on_table(function, *args, **kwargs)
+
+
+@_rule("relu")
+def _rectify(function: _Function, input: Any, inplace: Any = False) -> Form:
+    _require(isinstance(input, Form) and not inplace)
+    total = algebra.settled(input)
+    if isinstance(total, Sum) and len(total.terms) == 2:
+        for node, edge in (total.terms, total.terms[::-1]):
+            is_on_nodes = isinstance(edge, Rows) and edge.place == "v"
+            if isinstance(node, Rows) and node.place == "u" and not is_on_nodes:
+                return Rectified(total.edges, total.shape, total.dtype, node, edge)
+    return _on_table(function, input)
 
 
 @_rule("bfloat16 double float half to type type_as")

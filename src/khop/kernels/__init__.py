@@ -16,6 +16,7 @@ from khop.kernels.reference import sddmm as _sddmm
 from khop.kernels.reference import slicing as _slicing
 from khop.kernels.reference import softmax as _softmax
 from khop.kernels.reference import spmm as _spmm
+from khop.kernels.reference import spmm_backward as _backward
 from khop.kernels.reference import spmm_extreme as _extreme
 
 compress_edges = dispatched(_compress.compress_edges)
@@ -32,6 +33,7 @@ sddmm_row_dot = dispatched(_sddmm.sddmm_row_dot)
 slice_rows = dispatched(_slicing.slice_rows)
 row_softmax = dispatched(_softmax.row_softmax)
 spmm_sum = dispatched(_spmm.spmm_sum)
+spmm_backward = dispatched(_backward.spmm_backward)
 spmm_select = dispatched(_extreme.spmm_select)
 take_winners = dispatched(_extreme.take_winners)
 add_to_winners = dispatched(_extreme.add_to_winners)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as _registry
 
+from khop.autograd.operators import EDGE_COST
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import tall
 from khop.runtime import watchers
@@ -14,8 +15,6 @@ from khop.structure import Relation
 
 # Below this many values PyTorch's allocator reuses memory anyway, and its autograd is quicker.
 _LARGE = 1 << 19
-# Summing one value along an edge takes as long as this many multiply-adds of a matrix product.
-_EDGE_COST = 8
 _tall_products, _tall_outer = dispatched(tall.tall_products), dispatched(tall.tall_outer)
 
 
@@ -53,7 +52,7 @@ def projects_first(
     if torch.compiler.is_dynamo_compiling() or not is_scalar_per_edge(weights):
         return in_width > out_width
     extra_products = (relation.num_src - relation.num_dst) * in_width * out_width
-    return extra_products < _EDGE_COST * relation.num_edges * (in_width - out_width)
+    return extra_products < EDGE_COST * relation.num_edges * (in_width - out_width)
 
 
 def is_scalar_per_edge(weights: Tensor | None) -> bool:

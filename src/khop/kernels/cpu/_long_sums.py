@@ -17,6 +17,12 @@ def carried(earlier: Any, total: Any, step: int) -> Any:
     """Return both parts before a row's term ``step``. What rounding drops stays in ``total``."""
     if (step + 1) % RUN:
         return earlier, total
+    return carry(earlier, total)
+
+
+@inline
+def carry(earlier: Any, total: Any) -> Any:
+    """Return both parts after a run."""
     moved = earlier + total
     # An infinite sum has no remainder.
     return moved, where(moved - moved == 0, total - (moved - earlier), 0)

@@ -20,8 +20,11 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from khop.kernels.cpu._halves import BFLOAT16, FLOAT16, narrow, widen
+from khop.kernels.cpu._target import IS_INTEL
 
 LINE_BYTES = 64
+# On Intel's processors, a stop in the second-level cache costs a sixth of the bandwidth.
+_SPAN_LEVEL = 1 if IS_INTEL else 2
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 _HALVES = {torch.float16: torch.int16, torch.bfloat16: torch.uint16}
@@ -131,9 +134,23 @@ def id_at(typing: Any, ids: Any, position: Any) -> Any:
     return types.int64(ids, types.int64), emit
 
 
-def _emit_prefetch(builder: Any, address: Any) -> None:
-    # Into the second-level cache, which can wait for many more lines at once than the first.
-    options = (_I32(0), _I32(2), _I32(1))  # for reading, the locality, of data
+@intrinsic
+def after(typing: Any, position: Any) -> Any:
+    """Return ``position + 1`` in a way that keeps LLVM from unrolling the loop.
+
+    An unrolled loop over a short row has two ends to mispredict, and takes longer to compile.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_I64, [_I64])
+        return builder.asm(kind, "", "=r,0", [builder.add(args[0], _I64(1))], side_effect=False)
+
+    return types.int64(types.int64), emit
+
+
+def _emit_prefetch(builder: Any, address: Any, level: int = 2) -> None:
+    # On AMD's processors the second-level cache can wait for many more lines than the first.
+    options = (_I32(0), _I32(4 - level), _I32(1))  # for reading, the locality, of data
     byte = builder.bitcast(address, _BYTE_POINTER)
     emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), byte, *options)
 
@@ -157,8 +174,8 @@ def prefetch_span(typing: Any, memory: Any, index: Any, count: Any) -> Any:
         size = builder.mul(args[2], _I64(element_type(memory).bitwidth // 8))
         # The number of steps must not depend on the alignment, or the loop is mispredicted.
         with cgutils.for_range_slice(builder, _I64(0), size, _I64(LINE_BYTES)) as (offset, _):
-            _emit_prefetch(builder, builder.gep(first, [offset]))
-        _emit_prefetch(builder, builder.gep(first, [builder.sub(size, _I64(1))]))
+            _emit_prefetch(builder, builder.gep(first, [offset]), _SPAN_LEVEL)
+        _emit_prefetch(builder, builder.gep(first, [builder.sub(size, _I64(1))]), _SPAN_LEVEL)
 
     return types.void(memory, index, types.int64), emit
 

@@ -12,8 +12,8 @@ from khop.kernels.cpu._vector import full_like, load, num_lanes, tile_lanes
 # The value of ``group`` when one weight scales a whole head.
 WHOLE_HEAD = 0
 # How many entries ahead a tile is requested, and a tile of one cache line.
-AHEAD, _FAR_AHEAD = 20, 32
-_ONE_LINE_LANES = 16
+AHEAD, FAR_AHEAD = 20, 32
+ONE_LINE_LANES = 16
 
 
 class Messages(NamedTuple):
@@ -46,7 +46,7 @@ def plan_messages(
         constants = ("copy", tile_lanes(size, x.dtype), 1)
         return Messages((x_heads, x_width), constants, (1, size), values, values)
     _, w_heads, w_width = w.shape
-    # Both operators commute, so let x be the wider.
+    # All operators commute, so let x be the wider.
     if (x_width == 1 and w_width != 1) or (x_width == w_width and x_heads == 1 != w_heads):
         return plan_messages(eids, indices, op, w, x)
     shape = heads, width = (w_heads if x_heads == 1 else x_heads, x_width)
@@ -83,18 +83,18 @@ def load_values(
     values: Any, position: int, final: int, head: int, column: int, count: int, like: Any
 ) -> Any:
     """Return a tile of an entry's values, and request those of later entries up to ``final``."""
-    if num_lanes(like) > _ONE_LINE_LANES:
+    if num_lanes(like) > ONE_LINE_LANES:
         soon = index_of(values, min(position + AHEAD, final), head, column)
         prefetch_span(values[0], soon, count)
     else:
-        prefetch(values[0], index_of(values, min(position + _FAR_AHEAD, final), head, column))
+        prefetch(values[0], index_of(values, min(position + FAR_AHEAD, final), head, column))
     return load(values[0], index_of(values, position, head, column), count, like)
 
 
 @inline
 def load_weight(weights: Any, position: int, final: int, head: int, like: Any) -> Any:
     """Return the one weight of an entry's head, in each lane."""
-    prefetch(weights[0], index_of(weights, min(position + _FAR_AHEAD, final), head, 0))
+    prefetch(weights[0], index_of(weights, min(position + FAR_AHEAD, final), head, 0))
     return full_like(like, get(weights[0], index_of(weights, position, head, 0)))
 
 

@@ -8,7 +8,7 @@ import functools
 from typing import Any
 
 from khop.kernels.cpu._jit import jit
-from khop.kernels.cpu._memory import get, id_at, prefetch, put
+from khop.kernels.cpu._memory import after, get, id_at, prefetch, put
 from khop.kernels.cpu._messages import index_of
 
 MOST_DOT_WIDTH = 4
@@ -18,23 +18,28 @@ _AHEAD = 48
 @functools.cache
 def sum_scalars(op: str) -> Any:
     """Return the kernel that sums or averages messages of one value."""
-    is_copy, is_product = op == "copy", op == "mul"
+    is_copy, is_product, is_rectified = op == "copy", op == "mul", op == "relu"
 
     @jit
-    def kernel(start: int, stop: int, indptr: Any, x: Any, w: Any, mean: bool, out: Any) -> None:
+    def kernel(
+        start: int, stop: int, indptr: Any, x: Any, w: Any, far: bool, mean: bool, out: Any
+    ) -> None:
         final = get(indptr, stop) - 1
         for row in range(start, stop):
             first, last = get(indptr, row), get(indptr, row + 1)
-            total = 0.0
-            for p in range(first, last):
+            total, p = 0.0, first - 1
+            while p + 1 < last:
+                p = after(p)
                 # Whichever operand sits on the edges is too large for a cache.
-                prefetch(w[0], id_at(w[1], min(p + _AHEAD, final)))
+                if far:
+                    prefetch(w[0], id_at(w[1], min(p + _AHEAD, final)))
                 value = get(x[0], id_at(x[1], p))
-                if is_copy:
+                if is_product:
+                    value *= get(w[0], id_at(w[1], p))
+                elif not is_copy:
+                    value += get(w[0], id_at(w[1], p))
+                if not (is_rectified and value <= 0):
                     total += value
-                else:
-                    weight = get(w[0], id_at(w[1], p))
-                    total += value * weight if is_product else value + weight
             put(out, row, total / max(last - first, 1) if mean else total)
 
     return kernel

@@ -13,3 +13,9 @@ HAS_FLOAT16 = "f16c" in _HAS or _TRIPLE.startswith(("aarch64", "arm64"))
 
 MOST_TILE_BYTES = 512 if HAS_MASKS else 256
 """The widest vector that leaves enough registers free to work on it."""
+
+MOST_BODY_BYTES = 1024 if HAS_MASKS else 256
+"""Half of the registers."""
+
+IS_INTEL = _TRIPLE.startswith("x86") and "sse4a" not in _HAS
+"""Whether it is x86 without the extension that only AMD has."""

@@ -7,18 +7,26 @@ from torch import Tensor
 
 from khop.kernels.cpu._jit import jit
 from khop.kernels.cpu._lanes import fma, group_sums, lane_sum
+from khop.kernels.cpu._laps import (
+    fetch,
+    fetch_weight,
+    fetch_weights,
+    is_far,
+    lanes_of,
+    next_span,
+    plan_laps,
+    write,
+)
 from khop.kernels.cpu._memory import id_at, pointer, prefetch, put
 from khop.kernels.cpu._messages import (
     AHEAD,
     WHOLE_HEAD,
     load_values,
-    load_weight,
-    load_weights,
     packs_heads,
     plan_messages,
 )
 from khop.kernels.cpu._narrow import MOST_DOT_WIDTH, combine_scalars, short_dots
-from khop.kernels.cpu._vector import is_worth_streaming, store, stream, tile_lanes, zeros
+from khop.kernels.cpu._vector import is_worth_streaming, store, tile_lanes, zeros
 from khop.runtime import buffers, threads
 
 
@@ -36,10 +44,14 @@ def sddmm_coo(
         kernel, out, arguments = _plan_dots(None, lhs, lhs_ids, rhs, rhs_ids, None, num_edges)
         cost = out.shape[1] * lhs.shape[2]
     else:
-        shape, constants, tiling, values, weights = plan_messages(lhs_ids, rhs_ids, op, lhs, rhs)
-        kernel, out = _combine(*constants), buffers.empty((num_edges, *shape), lhs.dtype)
-        streamed = is_worth_streaming(out, tiling[1], constants[1])
-        arguments, cost = (values, weights, *tiling, streamed, pointer(out)), shape[0] * shape[1]
+        shape, (_, _, group), tiling, values, weights = plan_messages(
+            lhs_ids, rhs_ids, op, lhs, rhs
+        )
+        span, body, tail = plan_laps(tiling[1], lhs.dtype, group)
+        kernel, out = _combine(op, body, tail, group), buffers.empty((num_edges, *shape), lhs.dtype)
+        streamed = is_worth_streaming(out, tiling[1], body) and span == body
+        arguments = (values, weights, *tiling, span, is_far(lhs, rhs), streamed, pointer(out))
+        cost = shape[0] * shape[1]
     threads.run_range(kernel, num_edges, 2 * cost + threads.MISS, *arguments)
     return out
 
@@ -143,8 +155,9 @@ def _packed_dots(lanes: int, group: int) -> Any:
 
 
 @functools.cache
-def _combine(op: str, lanes: int, group: int) -> Any:
-    is_product, is_scaled, weight_lanes = op == "mul", group == WHOLE_HEAD, lanes // max(group, 1)
+def _combine(op: str, body_lanes: int, tail_lanes: int, group: int) -> Any:
+    is_product, is_scaled, has_tail = op == "mul", group == WHOLE_HEAD, tail_lanes > 0
+    body_lanes, tail_lanes, body_heads, tail_heads = lanes_of(body_lanes, tail_lanes, group)
 
     @jit
     def kernel(
@@ -154,24 +167,25 @@ def _combine(op: str, lanes: int, group: int) -> Any:
         weights: Any,
         heads: int,
         width: int,
+        span: int,
+        far: bool,
         streamed: bool,
         out: Any,
     ) -> None:
-        like, few = zeros(out, lanes), zeros(out, weight_lanes)
+        final = stop - 1 if far else -1
+        lap = (zeros(out, body_lanes), zeros(out, tail_lanes), has_tail)
+        few = (zeros(out, body_heads), zeros(out, tail_heads), has_tail)
         for edge in range(start, stop):
-            for head in range(heads):
-                for column in range(0, width, lanes):
-                    count = min(width - column, lanes)
-                    value = load_values(values, edge, stop - 1, head, column, count, like)
-                    if is_scaled:
-                        w = load_weight(weights, edge, stop - 1, head, like)
-                    else:
-                        w = load_weights(weights, edge, stop - 1, head, column, count, like, few)
-                    result = value * w if is_product else value + w
-                    at = (edge * heads + head) * width + column
-                    if streamed:
-                        stream(out, at, result)
-                    else:
-                        store(out, at, count, result)
+            head = column = 0
+            while head < heads and width:
+                a, b = fetch(values, edge, final, head, column, span, lap)
+                if is_scaled:
+                    v, w = fetch_weight(weights, edge, final, head, lap)
+                else:
+                    v, w = fetch_weights(weights, edge, final, head, column, span, lap, few)
+                body, tail = (a * v, b * w) if is_product else (a + v, b + w)
+                at = (edge * heads + head) * width + column
+                write(out, at, span, body, tail, lap, streamed)
+                head, column = next_span(head, column, width, span)
 
     return kernel

@@ -1,23 +1,28 @@
-"""Sums of messages. A tile of a row's sum stays in registers while its entries stream past."""
+"""Sums of messages. A span of a row's sum stays in registers while its entries stream past."""
 
 import functools
 from typing import Any
 
 from torch import Tensor
 
+from khop.kernels.cpu._huge_rows import run_sums
 from khop.kernels.cpu._jit import jit
-from khop.kernels.cpu._lanes import fma
-from khop.kernels.cpu._long_sums import carried
-from khop.kernels.cpu._memory import get, pointer
-from khop.kernels.cpu._messages import (
-    WHOLE_HEAD,
-    load_values,
-    load_weight,
-    load_weights,
-    plan_messages,
+from khop.kernels.cpu._lanes import fma, where
+from khop.kernels.cpu._laps import (
+    fetch,
+    fetch_weight,
+    fetch_weights,
+    is_far,
+    lanes_of,
+    next_span,
+    plan_laps,
+    write,
 )
+from khop.kernels.cpu._long_sums import RUN, carry
+from khop.kernels.cpu._memory import after, get, pointer
+from khop.kernels.cpu._messages import WHOLE_HEAD, plan_messages
 from khop.kernels.cpu._narrow import sum_scalars
-from khop.kernels.cpu._vector import is_worth_streaming, store, stream, zeros
+from khop.kernels.cpu._vector import is_worth_streaming, zeros
 from khop.runtime import buffers, threads
 
 
@@ -31,22 +36,32 @@ def spmm_sum(
     mean: bool,
 ) -> Tensor:
     """See ``reference.spmm.spmm_sum``."""
-    shape, constants, tiling, values, weights = plan_messages(indices, eids, op, x, w)
-    out = buffers.empty((indptr.shape[0] - 1, *shape), x.dtype)
+    shape, (op, _, group), tiling, values, weights = plan_messages(indices, eids, op, x, w)
     if shape == (1, 1):
-        scalars = (pointer(indptr), values, weights, mean, pointer(out))
-        threads.run_rows(sum_scalars(constants[0]), indptr, threads.MISS // 2, *scalars)
-        return out
-    streamed = is_worth_streaming(out, tiling[1], constants[1])
-    arguments = (pointer(indptr), values, weights, *tiling, mean, streamed, pointer(out))
-    threads.run_rows(_sum_rows(*constants), indptr, shape[0] * shape[1] + threads.MISS, *arguments)
+        kernel, cost = sum_scalars(op), threads.MISS // 2
+    else:
+        span, body, tail = plan_laps(tiling[1], x.dtype, group)
+        kernel, cost = _sum_rows(op, body, tail, group), shape[0] * shape[1] + threads.MISS
+
+    def run(bounds: Tensor, mean: bool, out: Tensor) -> None:
+        if shape == (1, 1):
+            layout: tuple[Any, ...] = (is_far(x, w),)
+        else:
+            streamed = is_worth_streaming(out, tiling[1], body) and span == body
+            layout = (*tiling, span, is_far(x, w), streamed)
+        arguments = (pointer(bounds), values, weights, *layout, mean, pointer(out))
+        threads.run_rows(kernel, bounds, cost, *arguments)
+
+    out = buffers.empty((indptr.shape[0] - 1, *shape), x.dtype)
+    run_sums(run, indptr, (x if indices is None else indices).shape[0], mean, out)
     return out
 
 
 @functools.cache
-def _sum_rows(op: str, lanes: int, group: int) -> Any:
-    is_copy, is_product, is_scaled = op == "copy", op == "mul", group == WHOLE_HEAD
-    weight_lanes = lanes // max(group, 1)
+def _sum_rows(op: str, body_lanes: int, tail_lanes: int, group: int) -> Any:
+    is_copy, is_product, is_rectified = op == "copy", op == "mul", op == "relu"
+    is_scaled, has_tail = group == WHOLE_HEAD, tail_lanes > 0
+    body_lanes, tail_lanes, body_heads, tail_heads = lanes_of(body_lanes, tail_lanes, group)
 
     @jit
     def kernel(
@@ -57,35 +72,48 @@ def _sum_rows(op: str, lanes: int, group: int) -> Any:
         weights: Any,
         heads: int,
         width: int,
-        mean: bool,
+        span: int,
+        far: bool,
         streamed: bool,
+        mean: bool,
         out: Any,
     ) -> None:
-        final, few = get(indptr, stop) - 1, zeros(out, weight_lanes)
+        final = get(indptr, stop) - 1 if far else -1
+        lap = (zeros(out, body_lanes), zeros(out, tail_lanes), has_tail)
+        few = (zeros(out, body_heads), zeros(out, tail_heads), has_tail)
         for row in range(start, stop):
             first, last = get(indptr, row), get(indptr, row + 1)
-            for head in range(heads):
-                for column in range(0, width, lanes):
-                    count, total = min(width - column, lanes), zeros(out, lanes)
-                    earlier = total
-                    for p in range(first, last):
-                        earlier, total = carried(earlier, total, p - first)
-                        value = load_values(values, p, final, head, column, count, total)
-                        if is_copy:
-                            total += value
-                            continue
-                        if is_scaled:
-                            w = load_weight(weights, p, final, head, total)
-                        else:
-                            w = load_weights(weights, p, final, head, column, count, total, few)
-                        total = fma(value, w, total) if is_product else total + (value + w)
-                    total += earlier
-                    if mean:
-                        total /= max(last - first, 1)
-                    at = (row * heads + head) * width + column
-                    if streamed:
-                        stream(out, at, total)
+            head = column = 0
+            while head < heads and width:
+                body, tail, earlier_body, earlier_tail = lap[0], lap[1], lap[0], lap[1]
+                p, run_end = first - 1, first + RUN
+                while p + 1 < last:
+                    p = after(p)
+                    if p == run_end:
+                        earlier_body, body = carry(earlier_body, body)
+                        earlier_tail, tail = carry(earlier_tail, tail)
+                        run_end += RUN
+                    a, b = fetch(values, p, final, head, column, span, lap)
+                    if is_copy:
+                        body, tail = body + a, tail + b
+                        continue
+                    if is_scaled:
+                        v, w = fetch_weight(weights, p, final, head, lap)
                     else:
-                        store(out, at, count, total)
+                        v, w = fetch_weights(weights, p, final, head, column, span, lap, few)
+                    if is_product:
+                        body, tail = fma(a, v, body), fma(b, w, tail)
+                        continue
+                    a, b = a + v, b + w
+                    if is_rectified:
+                        a, b = where(a <= 0, 0, a), where(b <= 0, 0, b)
+                    body, tail = body + a, tail + b
+                if last - first > RUN:
+                    body, tail = body + earlier_body, tail + earlier_tail
+                if mean:
+                    body, tail = body / max(last - first, 1), tail / max(last - first, 1)
+                at = (row * heads + head) * width + column
+                write(out, at, span, body, tail, lap, streamed)
+                head, column = next_span(head, column, width, span)
 
     return kernel

@@ -73,5 +73,8 @@ def messages(
     sent = sent.to(TILE.wide)
     if right is not None:
         other = _read(right, right_rows, columns, mask, FORM.right_heads, FORM.right_width, FORM)
-        sent = sent + other.to(TILE.wide) if FORM.op == "add" else sent * other.to(TILE.wide)
+        is_sum: tl.constexpr = FORM.op == "add" or FORM.op == "relu"
+        sent = sent + other.to(TILE.wide) if is_sum else sent * other.to(TILE.wide)
+        if FORM.op == "relu":
+            sent = tl.where(sent <= 0, 0.0, sent)
     return sent

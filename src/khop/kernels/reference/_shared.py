@@ -40,9 +40,9 @@ def rows_at(values: Tensor, ids: Tensor | None) -> Tensor:
 
 
 def combine(op: str, lhs: Tensor, rhs: Tensor) -> Tensor:
-    """Apply "add", "mul" or "dot" (over the last axis, which stays at size 1)."""
-    if op == "add":
-        return lhs + rhs
+    """Apply "add", "relu" (of the sum), "mul" or "dot" (over the last axis, kept at size 1)."""
+    if op in ("add", "relu"):
+        return lhs + rhs if op == "add" else (lhs + rhs).relu()
     return lhs * rhs if op == "mul" else (lhs * rhs).sum(-1, keepdim=True)
 
 

@@ -16,9 +16,9 @@ def spmm_sum(
 ) -> Tensor:
     """Sum, or average, ``op(x[indices[p]], w[eids[p]])`` over the entries p of each row.
 
-    ``op`` is "add" or "mul"; without ``w`` the message is the row of ``x``. An id array that is
-    ``None`` stands for p itself. ``x`` and ``w`` share a floating dtype and are each shaped
-    (rows, H or 1, D or 1). The result is (R, H, D), and 0 in empty rows.
+    ``op`` is "add", "mul" or "relu", which rectifies the sum of both; without ``w`` the message is
+    the row of ``x``. An id array that is ``None`` stands for p itself. ``x`` and ``w`` share a
+    floating dtype and are each (rows, H or 1, D or 1). The result is (R, H, D), 0 in empty rows.
     """
     sent = messages(indices, eids, op, x, w)
     total = sum_by(row_of_entries(indptr), sent, len(indptr) - 1)

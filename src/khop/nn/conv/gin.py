@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from khop.autograd import sddmm
+from khop.autograd.operators import sum_rectified
 from khop.core import DGLGraph
 from khop.core.udf import EdgeBatch
 from khop.nn._checks import (
@@ -117,9 +117,8 @@ class GINEConv(_Isomorphism):
         check_rows(self, "edge_feat", edge_feat, relation.num_edges)
         if overrides(self, GINEConv, "message"):
             messages = call_on_edges(graph, self.message, {"hn": src}, {"he": edge_feat})["m"]
-        else:
-            if edge_feat.shape[1:] != (1,):
-                check_shape(self, "edge_feat", edge_feat, relation.num_edges, *src.shape[1:])
-            dtype = torch.promote_types(src.dtype, edge_feat.dtype)
-            messages = sddmm(relation, "add", src.to(dtype), edge_feat.to(dtype), "u", "e").relu_()
-        return self._update(own, collect(relation, "sum", messages))
+            return self._update(own, collect(relation, "sum", messages))
+        if edge_feat.shape[1:] != (1,):
+            check_shape(self, "edge_feat", edge_feat, relation.num_edges, *src.shape[1:])
+        dtype = torch.promote_types(src.dtype, edge_feat.dtype)
+        return self._update(own, sum_rectified(relation, src.to(dtype), edge_feat.to(dtype)))
