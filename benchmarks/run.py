@@ -1,8 +1,9 @@
-"""Time khop beside real DGL and PyTorch Geometric, where installed, and beside memory bandwidth."""
+"""Time whole models, then operators, beside real DGL and PyTorch Geometric where installed."""
 
 import argparse
 import importlib.util
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -10,9 +11,13 @@ import sys
 import timeit
 
 import torch
+import torch._dynamo
 import workloads
 
+import models
+
 REPEATS = 3
+SUITES = {"models": models, "operators": workloads}
 
 
 def median_seconds(call):
@@ -26,30 +31,29 @@ def read_bandwidth():
     return values.nbytes / median_seconds(values.sum)
 
 
-def time_library(api, problem):
+def time_library(suite, api, problem):
     seconds = {}
-    for name, prepare in getattr(workloads, f"{api}_workloads")(problem).items():
-        try:
-            seconds[name] = median_seconds(prepare())
-        except ImportError as error:  # PyG samples only with a compiled extension
-            print(f"{name} is left out: {error}", file=sys.stderr)
+    for name, ways in getattr(SUITES[suite], f"{api}_workloads")(problem).items():
+        for prepare in ways if isinstance(ways, list) else [ways]:
+            try:
+                seconds[name] = min(seconds.get(name, math.inf), median_seconds(prepare()))
+            # PyG samples only with a compiled extension, and torch.compile needs a C++ compiler.
+            except (ImportError, torch._dynamo.exc.BackendCompilerFailed) as error:
+                print(f"One way to run {name} is left out: {error}", file=sys.stderr)
     return seconds
 
 
-def time_in_process(python, api, args):
-    command = [python, __file__, "--api", api, f"--nodes={args.nodes}", f"--edges={args.edges}"]
+def time_in_process(python, suite, api, args):
+    sizes = [f"--nodes={args.nodes}", f"--edges={args.edges}"]
+    command = [python, __file__, "--only", suite, "--api", api, *sizes]
     environment = {**os.environ, "DGLBACKEND": "pytorch", "PYTHONWARNINGS": "ignore"}
     return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
 
 
-def report(columns, problem, bandwidth):
-    print(f"{problem.nodes:,} nodes, {problem.edges:,} edges, width {workloads.WIDTH}")
-    print(f"{torch.get_num_threads()} threads read memory at {bandwidth / 1e9:.1f} GB/s")
-    print(f"Milliseconds, the median of {REPEATS} calls after one to warm up\n")
-    print(f"{'':22}" + "".join(f"{title:>14}" for title in (*columns, "at bandwidth")))
+def report(suite, columns):
+    print(f"\n{suite.capitalize():22}" + "".join(f"{title:>14}" for title in columns))
     for name in columns["khop"]:
-        moved = problem.least_bytes(name)
-        row = [*(seconds.get(name) for seconds in columns.values()), moved and moved / bandwidth]
+        row = [seconds.get(name) for seconds in columns.values()]
         print(f"{name:22}" + "".join(f"{1e3 * s:14.0f}" if s else f"{'-':>14}" for s in row))
 
 
@@ -79,21 +83,38 @@ def main():
     parser.add_argument("--dgl", metavar="PYTHON", help="an interpreter that has real DGL")
     parser.add_argument("--nodes", type=int, default=150_000)
     parser.add_argument("--edges", type=int, default=2_000_000)
-    parser.add_argument("--chart", metavar="FILE", help="also draw the ratios, as SVG or PNG")
+    parser.add_argument("--only", choices=SUITES)
+    parser.add_argument("--chart", metavar="FILE", help="draw the models' ratios, as SVG or PNG")
     parser.add_argument("--api", choices=["dgl", "pyg"], help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if args.chart and args.only == "operators":
+        parser.error("the chart shows the models")
     problem = workloads.Problem(args.nodes, args.edges)
     if args.api:
-        print(json.dumps(time_library(args.api, problem)))
+        print(json.dumps(time_library(args.only, args.api, problem)))
         return
-    columns = {"khop": time_in_process(sys.executable, "dgl", args)}
+    libraries = {"khop": (sys.executable, "dgl")}
     if args.dgl:
-        columns["DGL"] = time_in_process(args.dgl, "dgl", args)
+        libraries["DGL"] = (args.dgl, "dgl")
     if importlib.util.find_spec("torch_geometric"):
-        columns["PyG"] = time_in_process(sys.executable, "pyg", args)
-    report(columns, problem, read_bandwidth())
-    if args.chart:
-        draw(columns, args.chart)
+        libraries["PyG"] = (sys.executable, "pyg")
+    bandwidth = read_bandwidth()
+    print(f"{problem.nodes:,} nodes, {problem.edges:,} edges, width {workloads.WIDTH}")
+    print(f"{torch.get_num_threads()} threads read memory at {bandwidth / 1e9:.1f} GB/s")
+    print(f"Milliseconds, the median of {REPEATS} calls after one to warm up")
+    for suite in [args.only] if args.only else SUITES:
+        columns = {
+            title: time_in_process(python, suite, api, args)
+            for title, (python, api) in libraries.items()
+        }
+        if suite == "operators":
+            moved = {name: problem.least_bytes(name) for name in columns["khop"]}
+            columns["at bandwidth"] = {
+                name: size and size / bandwidth for name, size in moved.items()
+            }
+        report(suite, columns)
+        if args.chart and suite == "models":
+            draw(columns, args.chart)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The work that `run.py` times, written once for DGL's API and once for PyTorch Geometric.
+"""The operators that `run.py` times, written once for DGL's API and once for PyTorch Geometric.
 
 A workload takes a `Problem` and returns the call to time. This file runs under other
 interpreters too, so it needs nothing of khop's.
@@ -37,18 +37,6 @@ def with_gradients(forward, *inputs):
     return lambda: torch.autograd.grad(forward(), inputs, upstream)
 
 
-def train(layers, batches, forward):
-    optimizer = torch.optim.Adam(layers.parameters())
-
-    def epoch():
-        for batch in batches:
-            optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(*forward(batch)).backward()
-            optimizer.step()
-
-    return epoch
-
-
 def dgl_workloads(problem):
     import dgl.nn
 
@@ -73,15 +61,6 @@ def dgl_workloads(problem):
         layer = dgl.nn.GATv2Conv(WIDTH, WIDTH // HEADS, HEADS, allow_zero_in_degree=True)
         return with_gradients(lambda: layer(g, x), x)
 
-    def training():
-        layers = torch.nn.ModuleList(dgl.nn.SAGEConv(WIDTH, n, "mean") for n in (WIDTH, CLASSES))
-
-        def forward(batch):
-            outer, inner = batch[2]
-            return layers[1](inner, layers[0](outer, outer.srcdata["x"]).relu()), inner.dstdata["y"]
-
-        return train(layers, loader(), forward)
-
     def build():
         return dgl.graph(tuple(problem.ends), num_nodes=problem.nodes).create_formats_()
 
@@ -93,7 +72,6 @@ def dgl_workloads(problem):
         "GATv2 + grad": attention,
         "build CSR and CSC": lambda: build,
         "sample and fetch": sampling,
-        "train GraphSAGE": training,
     }
 
 
@@ -126,16 +104,6 @@ def pyg_workloads(problem):
         batches = loader()
         return lambda: [len(batch.x) for batch in batches]
 
-    def training():
-        model = pyg.nn.GraphSAGE(WIDTH, WIDTH, 2, CLASSES)
-
-        def forward(batch):
-            trim = (None, None, None, None, batch.num_sampled_nodes, batch.num_sampled_edges)
-            scores = model(batch.x, batch.edge_index, *trim)
-            return scores[: batch.batch_size], batch.y[: batch.batch_size]
-
-        return train(model, loader(), forward)
-
     return {
         "sum": lambda: reduction("sum"),
         "max": lambda: reduction("max"),
@@ -144,5 +112,4 @@ def pyg_workloads(problem):
         "GATv2 + grad": attention,
         "build CSR and CSC": lambda: build,
         "sample and fetch": sampling,
-        "train GraphSAGE": training,
     }

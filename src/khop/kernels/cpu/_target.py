@@ -8,6 +8,9 @@ _HAS = {feature[1:] for feature in _FEATURES.split(",") if feature.startswith("+
 HAS_MASKS = {"avx512bw", "avx512vl"} <= _HAS
 """Whether a load or store of part of a vector is one instruction."""
 
+HAS_WORD_MASKS = "avx2" in _HAS
+"""Likewise for values of four or eight bytes, though each mask then takes a vector register."""
+
 HAS_FLOAT16 = "f16c" in _HAS or _TRIPLE.startswith(("aarch64", "arm64"))
 """Whether float16 is converted by the hardware."""
 

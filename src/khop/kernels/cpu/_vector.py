@@ -22,7 +22,7 @@ from numba.extending import intrinsic, models, register_model
 
 from khop.kernels.cpu._halves import constant, narrow, widen
 from khop.kernels.cpu._memory import LINE_BYTES, element_type, emit_address, emit_call, value_type
-from khop.kernels.cpu._target import HAS_MASKS, MOST_TILE_BYTES
+from khop.kernels.cpu._target import HAS_MASKS, HAS_WORD_MASKS, MOST_TILE_BYTES
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _PAGE_BYTES = 4096
@@ -89,11 +89,15 @@ def emit_mask(builder: Any, count: Any, lanes: int) -> Any:
     return builder.icmp_signed("<", numbers, emit_splat(builder, bound, lanes))
 
 
+def _is_maskable(lanes: int, size: int) -> bool:
+    return HAS_MASKS or (HAS_WORD_MASKS and size >= 4 and lanes * size <= 2 * LINE_BYTES)
+
+
 def _emit_load(builder: Any, address: Any, count: Any, lanes: int, size: int) -> Any:
     kind = ir.VectorType(address.type.pointee, lanes)
     whole, blank = builder.bitcast(address, kind.as_pointer()), ir.Constant(kind, None)
     mask = emit_mask(builder, count, lanes)
-    if HAS_MASKS:
+    if _is_maskable(lanes, size):
         name = f"llvm.masked.load.{mangled(kind)}.p0"
         return emit_call(builder, name, kind, whole, _I32(size), mask, blank)
     # LLVM would branch on each lane. Reading too far is harmless within the first lane's page.
@@ -111,7 +115,7 @@ def _emit_load(builder: Any, address: Any, count: Any, lanes: int, size: int) ->
 def _emit_store(builder: Any, address: Any, count: Any, vector: Any, size: int) -> None:
     kind, lanes = vector.type, vector.type.count
     whole = builder.bitcast(address, kind.as_pointer())
-    if HAS_MASKS:
+    if _is_maskable(lanes, size):
         name, mask = f"llvm.masked.store.{mangled(kind)}.p0", emit_mask(builder, count, lanes)
         emit_call(builder, name, ir.VoidType(), vector, whole, _I32(size), mask)
         return
