@@ -17,7 +17,7 @@ from khop.kernels.cpu._heads import AHEAD
 from khop.kernels.cpu._jit import inline
 from khop.kernels.cpu._lanes import exp, maximum, where
 from khop.kernels.cpu._long_sums import carried
-from khop.kernels.cpu._memory import get, id_at, is_given, prefetch, prefetch_span
+from khop.kernels.cpu._memory import get, id_at, is_given, keep_rolled, prefetch, prefetch_span
 from khop.kernels.cpu._random import stream_of
 from khop.kernels.cpu._vector import Vector, emit_splat, full_like, load, num_lanes, store
 from khop.rng import GAMMA, LAST_SHIFT, MIX_STEPS
@@ -53,9 +53,11 @@ def write_powers(powers: Any, raws: Any, entries: int, head: int, gains: Any, fe
     scratch, heads, stride = raws
     peak, earlier, total = full_like(few, -math.inf), few, few
     for entry in range(entries):
+        keep_rolled()
         raw = load(scratch, entry * stride + head, heads - head, few)
         peak = maximum(raw * gain_of(raw, gains), peak)
     for entry in range(entries):
+        keep_rolled()
         raw = load(scratch, entry * stride + head, heads - head, few)
         power = exp(raw * gain_of(raw, gains) - peak)
         store(powers[0], entry * stride + head, num_lanes(few), power)

@@ -14,7 +14,7 @@ import torch
 from khop.kernels.cpu._jit import inline
 from khop.kernels.cpu._lanes import fma, group_sums, spread, where
 from khop.kernels.cpu._long_sums import carried
-from khop.kernels.cpu._memory import get, prefetch, prefetch_span
+from khop.kernels.cpu._memory import get, keep_rolled, prefetch, prefetch_span
 from khop.kernels.cpu._messages import packs_heads
 from khop.kernels.cpu._vector import full_like, load, num_lanes, store, tile_lanes
 
@@ -55,6 +55,7 @@ def write_sums(sheet: Any, walk: Any, own: Any, row: int, table: Any, few: Any) 
     for head in range(0, heads, num_lanes(few)):
         mine = load(own, row * heads + head, heads - head, few)
         for p in range(first, last):
+            keep_rolled()
             prefetch(table, get(indices, min(p + FAR_AHEAD, final)) * heads + head)
             theirs = load(table, get(indices, p) * heads + head, heads - head, few)
             store(scratch, (p - first) * stride + head, num_lanes(few), mine + theirs)
@@ -76,6 +77,7 @@ def write_dots(
             if gate is not None:
                 attn = load(gate[0], column, count, like)
             for p in range(first, last):
+                keep_rolled()
                 theirs = _fetch(table, walk, p, heads * width, column, count, like)
                 if gate is not None:
                     theirs += mine
@@ -99,6 +101,7 @@ def sum_entries(
             prefetch_span(out, at + _ROWS_AHEAD * heads * width, count)
             earlier, total = load(out, at, count, like) if add else like, like
             for p in range(first, last):
+                keep_rolled()
                 earlier, total = carried(earlier, total, p - first)
                 factors = load(scratch, (p - first) * stride + head, num_lanes(few), few)
                 theirs = _fetch(table, walk, p, heads * width, column, count, like)
@@ -132,6 +135,7 @@ def sum_slopes(
             prefetch_span(out, at + _ROWS_AHEAD * heads * width, count)
             mine, earlier, total = load(own, at, count, like), like, like
             for p in range(first, last):
+                keep_rolled()
                 earlier, total = carried(earlier, total, p - first)
                 factors = load(scratch, (p - first) * stride + head, num_lanes(few), few)
                 theirs = load(table, get(indices, p) * heads * width + column, count, like)

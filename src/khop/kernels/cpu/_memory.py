@@ -135,17 +135,16 @@ def id_at(typing: Any, ids: Any, position: Any) -> Any:
 
 
 @intrinsic
-def after(typing: Any, position: Any) -> Any:
-    """Return ``position + 1`` in a way that keeps LLVM from unrolling the loop.
+def keep_rolled(typing: Any) -> Any:
+    """Do nothing, in a way that keeps LLVM from unrolling the loop.
 
     An unrolled loop over a short row has two ends to mispredict, and takes longer to compile.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_I64, [_I64])
-        return builder.asm(kind, "", "=r,0", [builder.add(args[0], _I64(1))], side_effect=False)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
-    return types.int64(types.int64), emit
+    return types.void(), emit
 
 
 def _emit_prefetch(builder: Any, address: Any, level: int = 2) -> None:

@@ -8,7 +8,7 @@ import functools
 from typing import Any
 
 from khop.kernels.cpu._jit import jit
-from khop.kernels.cpu._memory import after, get, id_at, prefetch, put
+from khop.kernels.cpu._memory import get, id_at, keep_rolled, prefetch, put
 from khop.kernels.cpu._messages import index_of
 
 MOST_DOT_WIDTH = 4
@@ -27,9 +27,9 @@ def sum_scalars(op: str) -> Any:
         final = get(indptr, stop) - 1
         for row in range(start, stop):
             first, last = get(indptr, row), get(indptr, row + 1)
-            total, p = 0.0, first - 1
-            while p + 1 < last:
-                p = after(p)
+            total = 0.0
+            for p in range(first, last):
+                keep_rolled()
                 # Whichever operand sits on the edges is too large for a cache.
                 if far:
                     prefetch(w[0], id_at(w[1], min(p + _AHEAD, final)))

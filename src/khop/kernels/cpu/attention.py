@@ -30,7 +30,7 @@ from khop.kernels.cpu._heads import (
 from khop.kernels.cpu._jit import jit
 from khop.kernels.cpu._lanes import fma, lane_sum, where
 from khop.kernels.cpu._long_sums import carried
-from khop.kernels.cpu._memory import get, id_at, is_given, pointer, put
+from khop.kernels.cpu._memory import get, id_at, is_given, keep_rolled, pointer, put
 from khop.kernels.cpu._vector import first_lanes, load, store, tile_lanes, zeros
 from khop.kernels.reference.attention import Operands, Rows, Settings, dropout_rule
 from khop.runtime import buffers, threads
@@ -200,6 +200,7 @@ def _forward(score: str, lanes: int, for_keys: Tiling, for_values: Tiling) -> An
             for head in range(0, heads, lanes):
                 _, inverse = write_powers(sheet, sheet, last - first, head, gains, few)
                 for p in range(first, last):
+                    keep_rolled()
                     at = (p - first) * stride + head
                     kept, weight = edge_factors(edges, p, final, head, heads, few)
                     share = load(sheet[0], at, lanes, few) * inverse * (kept * weight)
@@ -272,6 +273,7 @@ def _backward(score: str, lanes: int, for_keys: Tiling, for_values: Tiling) -> A
                 if not by_source:
                     peak, inverse = write_powers(shares, scores, last - first, head, gains, few)
                 for p in range(first, last):
+                    keep_rolled()
                     at, edge = (p - first) * stride + head, id_at(eids, p)
                     raw, pull = load(scores[0], at, count, few), load(pulls[0], at, count, few)
                     if is_given(grad_attention):
@@ -301,6 +303,7 @@ def _backward(score: str, lanes: int, for_keys: Tiling, for_values: Tiling) -> A
                 if not by_source:
                     mean += earlier_mean
                     for entry in range(last - first):
+                        keep_rolled()
                         earlier, total = carried(earlier, total, entry)
                         at = entry * stride + head
                         centred = load(pulls[0], at, lanes, few) - mean

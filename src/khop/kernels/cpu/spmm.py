@@ -19,7 +19,7 @@ from khop.kernels.cpu._laps import (
     write,
 )
 from khop.kernels.cpu._long_sums import RUN, carry
-from khop.kernels.cpu._memory import after, get, pointer
+from khop.kernels.cpu._memory import get, keep_rolled, pointer
 from khop.kernels.cpu._messages import WHOLE_HEAD, plan_messages
 from khop.kernels.cpu._narrow import sum_scalars
 from khop.kernels.cpu._vector import is_worth_streaming, zeros
@@ -86,9 +86,9 @@ def _sum_rows(op: str, body_lanes: int, tail_lanes: int, group: int) -> Any:
             head = column = 0
             while head < heads and width:
                 body, tail, earlier_body, earlier_tail = lap[0], lap[1], lap[0], lap[1]
-                p, run_end = first - 1, first + RUN
-                while p + 1 < last:
-                    p = after(p)
+                run_end = first + RUN
+                for p in range(first, last):
+                    keep_rolled()
                     if p == run_end:
                         earlier_body, body = carry(earlier_body, body)
                         earlier_tail, tail = carry(earlier_tail, tail)

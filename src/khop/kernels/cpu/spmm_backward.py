@@ -20,7 +20,7 @@ from khop.kernels.cpu._laps import (
     write,
 )
 from khop.kernels.cpu._long_sums import RUN, carry
-from khop.kernels.cpu._memory import after, get, pointer, prefetch, put
+from khop.kernels.cpu._memory import get, keep_rolled, pointer, prefetch, put
 from khop.kernels.cpu._messages import AHEAD, WHOLE_HEAD, index_of, plan_messages
 from khop.kernels.cpu._vector import first_lanes, zeros
 from khop.kernels.cpu.sddmm import sddmm_row_dot
@@ -84,9 +84,9 @@ def _both(op: str, body_lanes: int, tail_lanes: int, group: int) -> Any:
                 at = (row * heads + head) * width + column
                 own_body, own_tail = read(x, at, span, lap)
                 body, tail, earlier_body, earlier_tail = lap[0], lap[1], lap[0], lap[1]
-                p, run_end = first - 1, first + RUN
-                while p + 1 < last:
-                    p = after(p)
+                run_end = first + RUN
+                for p in range(first, last):
+                    keep_rolled()
                     if p == run_end:
                         earlier_body, body = carry(earlier_body, body)
                         earlier_tail, tail = carry(earlier_tail, tail)
