@@ -5,7 +5,7 @@ import functools
 
 import torch.distributed as dist
 
-from cooperation import with_graphbolt, with_loaders
+from cooperation import with_graphbolt, with_loaders, with_times
 from distributed.named_checks import run_checks
 
 
@@ -15,6 +15,8 @@ def checks(config):
         **{f"graphbolt-{name}": check for name, check in with_graphbolt.CHECKS.items()},
         **{f"loaders-{name}": check for name, check in with_loaders.CHECKS.items()},
         "loaders-partition": functools.partial(with_loaders.check_partition, config),
+        **{f"times-{name}": check for name, check in with_times.CHECKS.items()},
+        "times-partition": functools.partial(with_times.check_partition, config),
     }
 
 

@@ -106,6 +106,22 @@ def test_temporal_picks_are_uniform_inside_the_window(method):
     assert_follows(subsets(eids, 6), subset_law([0, 1, 1, 1, 0, 0], 2))
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("prob", [None, "w"])
+def test_a_window_holds_for_the_edge_and_for_its_neighbor(method, prob):
+    g = stars(1, 4, t=[4, 4, 1, 4], w=[1.0, 1, 1, 1])
+    g.ndata["born"] = torch.tensor([0, 3, 1, 3, 2])
+    sample, asked = getattr(fused(g), f"temporal_{method}"), torch.tensor([[0], [5], [4]])
+    for names, seen in (
+        (("born", "t"), [0, 3]),
+        ((None, "t"), [0, 1, 3]),
+        (("born", None), [0, 2, 3]),
+    ):
+        for fanout in (3, -1):
+            picked = sample(*asked[:2], [fanout], False, asked[2], prob, *names)
+            assert sorted(picked.original_edge_ids.tolist()) == seen
+
+
 def test_negative_destinations_are_uniform_within_their_type():
     pairs = torch.tensor([[19, 0], [4, 8]])
     made = fused(typed_graph()).sample_negative_edges_uniform("user:buys:item", pairs, 900)

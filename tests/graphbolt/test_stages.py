@@ -81,6 +81,40 @@ def test_every_layer_keeps_to_the_time_of_its_seed(stage):
     assert found == [[0, 0, 1, 2, 2], [0, 0, 1]]
 
 
+class Delegating(gb.FusedCSCSamplingGraph):
+    def in_subgraph(self, *args):
+        return super().in_subgraph(*args)
+
+    def sample_layer_neighbors(self, *args, **kwargs):
+        return super().sample_layer_neighbors(*args, **kwargs)
+
+    def temporal_sample_neighbors(self, *args):
+        return super().temporal_sample_neighbors(*args)
+
+
+@pytest.mark.parametrize(
+    ("stage", "arguments"),
+    [
+        ("sample_in_subgraph", ()),
+        ("sample_layer_neighbor", ([2, [1, 2, 0]],)),
+        ("temporal_sample_neighbor", ([2, [1, 2, 3]], False, None, None, "t")),
+    ],
+)
+def test_a_graphs_own_method_gives_the_same_layers_of_the_right_time(stage, arguments):
+    g, found = typed_graph(), []
+    g.edata["t"] = dict.fromkeys(g.canonical_etypes, torch.arange(120) % 9)
+    seeds = gb.ItemSet((torch.arange(9), torch.full((9,), 5)), ("seeds", "timestamp"))
+    for graph in (fused(g), Delegating(**fused(g)._fields())):
+        khop.seed(1)
+        stages = gb.ItemSampler(gb.HeteroItemSet({"item": seeds}), 9)
+        (batch,) = getattr(stages, stage)(graph, *arguments)
+        found.append(plain(batch.blocks))
+    assert found[0] == found[1]
+    assert_edges_are_the_parents(batch.blocks[0].long(), g)
+    latest = max(int((eids % 9).max()) for eids in batch.edge_ids(0).values() if len(eids))
+    assert (latest == 4) == ("temporal" in stage)
+
+
 @pytest.mark.parametrize("dependent", [False, True])
 def test_dependent_layers_repeat_their_picks(dependent):
     graph = fused(stars(50, 9))

@@ -3,9 +3,6 @@ import torch
 
 import khop
 from khop import EID, sampling
-from khop.sampling.request import Request
-from khop.sampling.source import source_of
-from khop.sampling.temporal import Window, pick_temporal
 from sampled import assert_follows, random_graph, stars, subset_law, subsets
 
 HUBS = 3000
@@ -46,18 +43,3 @@ def test_each_former_relation_has_its_own_fanout_and_weights():
     assert len(eids) == 3 * HUBS
     assert_follows(subsets(eids[eids < 4 * HUBS], 4), subset_law([1] * 4, 2))
     assert_follows(subsets(eids[eids >= 4 * HUBS] - 4 * HUBS, 3), subset_law([1, 2, 5], 1))
-
-
-def test_temporal_picks_are_uniform_inside_the_window():
-    g = stars(HUBS, 7, shared=True, t=[0, 1, 2, 3, 4, 2, 5])
-    node_times = torch.tensor([1] * HUBS + [1, 1, 1, 1, 1, 5, 1])
-    window = Window(torch.full((HUBS,), 5), torch.full((HUBS,), 0), g.edata["t"], node_times)
-    (picks,) = pick_temporal(source_of(g), [Request(0, torch.arange(HUBS), 2, 1)], [window])
-    assert_follows(subsets(picks.edge_ids(), 7), subset_law([0, 1, 1, 1, 1, 0, 0], 2))
-
-
-def test_copies_of_a_seed_keep_to_their_own_times():
-    g = stars(1, 3, t=[1, 2, 3])
-    window = Window(torch.tensor([2, 9, 0]), edge_times=g.edata["t"])
-    (picks,) = pick_temporal(source_of(g), [Request(0, torch.tensor([0, 0, 0]), -1, 1)], [window])
-    assert (picks.indptr.tolist(), picks.edge_ids().tolist()) == ([0, 1, 4, 4], [0, 0, 1, 2])

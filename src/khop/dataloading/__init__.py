@@ -15,9 +15,13 @@ from khop.dataloading.links import EdgePredictionSampler, SpotTarget, as_edge_pr
 from khop.dataloading.loader import DataLoader
 from khop.dataloading.neighbor import MultiLayerFullNeighborSampler, NeighborSampler
 from khop.dataloading.subgraphs import ClusterGCNSampler, SAINTSampler, ShaDowKHopSampler
+from khop.dataloading.temporal import TemporalNeighborSampler
 from khop.sampling.activations import batch_mean, exchange
+from khop.sampling.graphs import SEED_TIME
+from khop.sampling.timed_seeds import TimedSeeds
 
 __all__ = [
+    "SEED_TIME",
     "BlockSampler",
     "ClusterGCNSampler",
     "DataLoader",
@@ -32,6 +36,8 @@ __all__ = [
     "Sampler",
     "ShaDowKHopSampler",
     "SpotTarget",
+    "TemporalNeighborSampler",
+    "TimedSeeds",
     "as_edge_prediction_sampler",
     "batch_mean",
     "exchange",

@@ -1,9 +1,7 @@
 """The base classes of samplers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-from torch import Tensor
 
 from khop.core import DGLGraph
 from khop.core.zero_copy import seen_from
@@ -12,17 +10,20 @@ from khop.dataloading.features import (
     set_edge_lazy_features,
     set_src_lazy_features,
 )
+from khop.dataloading.kinds import Blocks, Device, Fanout, FeatureNames, SeedIds, TypedIds
 from khop.errors import DGLError
 from khop.sampling import arguments
-
-Hop = Callable[[Sequence[Tensor], Sequence[Tensor | None]], tuple[DGLGraph, list[Tensor]]]
-"""From each type's seeds and each relation's excluded edges to a block and its sources."""
+from khop.sampling.graphs import block_of
+from khop.sampling.hops import Plan, Sample, sample_alone
+from khop.sampling.request import Hop, Seeds
+from khop.sampling.source import SampledGraph, source_of
+from khop.sampling.timed_seeds import TimedSeeds
 
 
 class Sampler:
     """Turns a batch of ids into a mini-batch. Subclasses define ``sample``."""
 
-    def sample(self, g: Any, indices: Any) -> Any:
+    def sample(self, g: SampledGraph, indices: SeedIds) -> Any:
         """Return the mini-batch of ``indices``: ids (B,), or a dict of them by type."""
         raise NotImplementedError
 
@@ -42,10 +43,10 @@ class BlockSampler(Sampler):
 
     def __init__(
         self,
-        prefetch_node_feats: Any = None,
-        prefetch_labels: Any = None,
-        prefetch_edge_feats: Any = None,
-        output_device: Any = None,
+        prefetch_node_feats: FeatureNames = None,
+        prefetch_labels: FeatureNames = None,
+        prefetch_edge_feats: FeatureNames = None,
+        output_device: Device = None,
     ) -> None:
         super().__init__()
         self.prefetch_node_feats, self.prefetch_labels, self.prefetch_edge_feats = (
@@ -53,7 +54,9 @@ class BlockSampler(Sampler):
         )
         self.output_device = output_device
 
-    def sample_blocks(self, g: Any, seed_nodes: Any, exclude_eids: Any = None) -> Any:
+    def sample_blocks(
+        self, g: SampledGraph, seed_nodes: SeedIds, exclude_eids: TypedIds | None = None
+    ) -> Blocks:
         """Return the input nodes (N,), the output nodes (B,) and the blocks, input layer first."""
         raise NotImplementedError
 
@@ -69,7 +72,9 @@ class BlockSampler(Sampler):
                 mark(block, names)
         return tuple(result)
 
-    def sample(self, g: Any, seed_nodes: Any, exclude_eids: Any = None) -> Any:
+    def sample(
+        self, g: SampledGraph, seed_nodes: SeedIds, exclude_eids: TypedIds | None = None
+    ) -> Blocks:
         """Return what ``sample_blocks`` does, with the features to prefetch marked."""
         return self.assign_lazy_features(
             self.sample_blocks(g, seed_nodes, exclude_eids=exclude_eids)
@@ -77,26 +82,36 @@ class BlockSampler(Sampler):
 
 
 class HopSampler(BlockSampler):
-    """A sampler whose layers can be picked one at a time, and by several ranks."""
+    """A sampler that only describes its hops, and leaves the sampling to ``sample_hops``."""
 
-    fanouts: Sequence[Any]
+    fanouts: Sequence[Fanout]
 
-    def _hops(self, g: Any) -> list[Hop]:
+    def _hops(self, g: SampledGraph) -> list[Hop]:
         """Draw one batch's keys, and return its hops from the seeds outwards."""
         raise NotImplementedError
+
+    def _seeds(self, g: SampledGraph, seed_nodes: SeedIds) -> Seeds:
+        return Seeds(arguments.node_ids(g, seed_nodes, "seed_nodes"))
+
+    def _blocks(self, g: SampledGraph, sample: Sample, plan: Plan) -> list[DGLGraph]:
+        return [
+            block_of(g, layer, hop.outgoing).to(self.output_device)
+            for layer, hop in zip(sample.layers, plan.hops[::-1], strict=True)
+        ]
 
     def _check_cooperation(self) -> None:
         """Raise unless a node's edges can be picked without knowing the rest of the batch."""
         if not len(self.fanouts):
             raise DGLError('To cooperate, "fanouts" needs at least one layer.')
 
-    def sample_blocks(self, g: Any, seed_nodes: Any, exclude_eids: Any = None) -> Any:
+    def sample_blocks(
+        self, g: SampledGraph, seed_nodes: SeedIds, exclude_eids: TypedIds | None = None
+    ) -> Blocks:
         """Return the input nodes (N,), ``seed_nodes`` (B,) and the blocks, input layer first."""
-        g = seen_from(g, seed_nodes)
-        seeds, blocks = arguments.node_ids(g, seed_nodes, "seed_nodes"), []
+        g = seen_from(g, seed_nodes.ids if isinstance(seed_nodes, TimedSeeds) else seed_nodes)
+        seeds = self._seeds(g, seed_nodes)
         excluded = arguments.edge_ids(g, exclude_eids, "exclude_eids")
-        for hop in self._hops(g):
-            block, seeds = hop(seeds, excluded)
-            blocks.append(block)
-        inputs = arguments.copies_for_user(g._schema, seeds, self.output_device)
-        return inputs, seed_nodes, blocks[::-1]
+        plan = Plan(self._hops(g), excluded)
+        sample = sample_alone(source_of(g), seeds, plan)
+        inputs = arguments.copies_for_user(g._schema, sample.inputs.nodes, self.output_device)
+        return inputs, seed_nodes, self._blocks(g, sample, plan)

@@ -1,4 +1,4 @@
-"""The work behind one batch that all ranks make together."""
+"""One rank's part of a batch that all ranks sample together, in the form that users get."""
 
 import contextlib
 import itertools
@@ -10,7 +10,8 @@ from torch import Tensor
 from khop import rng
 from khop.collectives import Steps
 from khop.core import DGLGraph
-from khop.dataloading.base import Hop, HopSampler
+from khop.core.base import by_type
+from khop.dataloading.base import HopSampler
 from khop.dataloading.features import read_marked_sources
 from khop.dataloading.links import EdgePredictionSampler
 from khop.dataloading.preparation import (
@@ -23,25 +24,34 @@ from khop.dataloading.preparation import (
 )
 from khop.errors import DGLError
 from khop.sampling import arguments
-from khop.sampling.activations import lead_on
-from khop.sampling.lanes import from_owners
-from khop.sampling.shares import as_shares
-from khop.sampling.team import Owned, Team, from_all
+from khop.sampling.activations import set_onward_routes
+from khop.sampling.hops import Plan, Sample, sample_hops
+from khop.sampling.partial import with_whole_degrees
+from khop.sampling.request import Seeds
+from khop.sampling.routes import from_owners, to_owners
+from khop.sampling.source import SampledGraph, source_of
+from khop.sampling.team import AllRanks
+from khop.sampling.timed_seeds import TimedSeeds, as_labels
 
 _OWN_DRAWS = -2
 
 
 class _Start(NamedTuple):
-    """A rank's own part of a batch. Only a batch of edges has ``pair_graphs``."""
+    """What a rank knows of a batch before it talks to the others.
 
-    seeds: list[Tensor]
-    pair_graphs: list[DGLGraph]
-    excluded: list[Tensor | None]
-    hops: list[Hop]
+    Attributes:
+        pair_graphs: For a batch of edges, its positive and negative edges.
+        labels: For ``TimedSeeds`` that have labels, those by node type.
+    """
+
+    seeds: Seeds
+    plan: Plan
+    pair_graphs: Sequence[DGLGraph] = ()
+    labels: Mapping[Any, Tensor] | None = None
 
 
 class Cooperation:
-    """Makes one rank's share of each batch, for the seed ``indices`` of a loader."""
+    """Makes one rank's part of each batch, for the seed ``indices`` of a loader."""
 
     def __init__(self, work: Preparation, indices: Any) -> None:
         self._work, sampler = work, work.sampler
@@ -53,17 +63,30 @@ class Cooperation:
                 f"but {type(self._blocks).__name__} has its own."
             )
         self._blocks._check_cooperation()
-        self._named = list(indices) if isinstance(indices, Mapping) else None
-        self.team = Team(work.graph._schema.ntypes, getattr(work.graph, "_partition", None))
+        self._is_timed = isinstance(indices, TimedSeeds)
+        ids, labels = (indices.ids, indices.labels) if self._is_timed else (indices, None)
+        self._named = list(ids) if isinstance(ids, Mapping) else None
+        self._no_labels = None if labels is None else self._empty_labels(labels)
+        self._team = AllRanks(work.graph._schema.ntypes, getattr(work.graph, "_partition", None))
+
+    def _empty_labels(self, labels: Any) -> dict[str, Tensor]:
+        if self._links is not None:
+            raise DGLError('Seed edges take no "labels": store them as an edge feature.')
+        schema = self._work.graph._schema
+        typed = {schema.ntype_id(kind): as_labels(rows) for kind, rows in by_type(labels).items()}
+        return {schema.ntypes[ntype]: typed[ntype][:0] for ntype in sorted(typed)}
 
     def facts(self) -> dict[str, int]:
         """Return what must be the same on all ranks."""
         g = self._work.graph
         sizes = [frame.num_rows for frame in (*g._node_frames, *g._edge_frames)]
+        labels = [(kind, x.dtype, x.shape[1:]) for kind, x in (self._no_labels or {}).items()]
         return {
             "the size of the graph": rng.derive_key(0, *sizes),
             "the number of layers": len(self._blocks.fanouts),
             "whether the seeds are edges": self._links is not None,
+            "whether the seeds have times": self._is_timed,
+            "the types and shapes of the labels": rng.derive_key(0, *repr(labels).encode()),
         }
 
     def padded(self, batches: Iterable[Any], count: int) -> Iterator[Any]:
@@ -73,6 +96,8 @@ class Cooperation:
         nothing: Any = arguments.no_ids(g)
         if self._named is not None or len(types) > 1:
             nothing = dict.fromkeys(self._named or (), nothing)
+        if self._is_timed:
+            nothing = TimedSeeds(nothing, nothing)
         return itertools.islice(itertools.chain(batches, itertools.repeat(nothing)), max(count, 0))
 
     def steps(self, job: Job) -> Steps[Any]:
@@ -81,54 +106,78 @@ class Cooperation:
         try:
             return self._sampled(g, self._start(g, job))
         except Exception as error:
-            return self.team.give_up(error)
+            return self._team.give_up(error)
 
-    def _start(self, g: Any, job: Job) -> _Start:
-        items = self._work.items(job)
+    def _start(self, g: SampledGraph, job: Job) -> _Start:
+        items, links = self._work.items(job), self._links
         with working_on(job):
             hops = self._blocks._hops(g)
-        if self._links is None:
-            return _Start(arguments.node_ids(g, items, "seed_nodes"), [], [], hops)
-        key = rng.derive_key(job.key, _OWN_DRAWS, self.team.rank)
-        is_own = runs_on_threads(self._links)
-        with rng.keyed(key), contextlib.nullcontext() if is_own else seeded_globally(key):
-            nodes, graphs, excluded = self._links._pairs(g, items)
-        return _Start(nodes, graphs, arguments.edge_ids(g, excluded, "exclude"), hops)
+        if links is None:
+            return _Start(self._blocks._seeds(g, items), Plan(hops), (), self._labels(g, items))
+        key = rng.derive_key(job.key, _OWN_DRAWS, self._team.rank)
+        is_safe = runs_on_threads(links)
+        with rng.keyed(key), contextlib.nullcontext() if is_safe else seeded_globally(key):
+            ends, graphs, excluded = links._pairs(g, items)
+        # Fixed ids are the same on all ranks. Any other exclusion follows each rank's own seeds.
+        is_pooled = isinstance(links.exclude, str) or callable(links.exclude)
+        excluded = arguments.edge_ids(g, excluded, "exclude")
+        plan = Plan(hops, excluded, merges_seeds=True, pools_excluded=is_pooled)
+        return _Start(self._blocks._seeds(g, ends), plan, graphs)
 
-    def _sampled(self, g: Any, start: _Start) -> Steps[Any]:
-        team, links, excluded = self.team, self._links, start.excluded
-        owned = seeds = yield from team.hand_over(start.seeds, merge=links is not None)
-        if links is not None and (isinstance(links.exclude, str) or callable(links.exclude)):
-            nothing = arguments.no_ids(g)
-            excluded = [*(yield from from_all([nothing if x is None else x for x in excluded]))]
-        blocks: list[DGLGraph] = []
-        routes, nodes = [owned.route], owned.nodes
-        for hop in start.hops:
-            block, nodes = yield from team.attempt(hop, owned.nodes, excluded)
-            owned = yield from team.hand_over(nodes)
-            blocks, routes = [block, *blocks], [owned.route, *routes]
-        blocks = yield from as_shares(blocks, routes[:-1])
+    def _labels(self, g: SampledGraph, items: Any) -> dict[str, Tensor] | None:
+        given = items.labels if isinstance(items, TimedSeeds) else None
+        if given is None:
+            return self._no_labels
+        if self._no_labels is None:
+            raise DGLError('With cooperative=True, ready batches of "indices" take no labels.')
+        ntypes, ntype_id = g._schema.ntypes, g._schema.ntype_id
+        return self._no_labels | {ntypes[ntype_id(t)]: rows for t, rows in by_type(given).items()}
+
+    def _sampled(self, g: SampledGraph, start: _Start) -> Steps[Any]:
+        sample = yield from sample_hops(source_of(g), start.seeds, start.plan, self._team)
+        links, routes = self._links, sample.routes
+        blocks = self._blocks._blocks(g, sample, start.plan)
+        blocks = yield from with_whole_degrees(blocks, routes[:-1])
         # A batch of nodes ends with the owners, who have the labels.
-        for block, route in zip(blocks, [*routes[1:-1], links and routes[-1]], strict=True):
-            lead_on(block, map_leaves(self._work.to.move, route))
-        inputs = arguments.copies_for_user(g._schema, nodes)
-        batch = self._blocks.assign_lazy_features((inputs, self._outputs(g, seeds.nodes), blocks))
-        yield from self._fetch(g, blocks[0], owned)
+        for block, onward in zip(blocks, [*routes[1:-1], links and routes[-1]], strict=True):
+            set_onward_routes(block, map_leaves(self._work.to.move, onward))
+        inputs = arguments.copies_for_user(g._schema, sample.layers[0].reached.nodes)
+        outputs = yield from self._outputs(g, sample, start.labels)
+        batch = self._blocks.assign_lazy_features((inputs, outputs, blocks))
+        yield from self._fetch(g, blocks[0], sample)
         if links is not None:
             batch = links.assign_lazy_features((inputs, *start.pair_graphs, blocks))
         return self._work.finish(batch)
 
-    def _outputs(self, g: Any, nodes: Sequence[Tensor]) -> Any:
-        nodes = [ids.clone() for ids in nodes]
-        if self._named is None and len(nodes) == 1:
-            return nodes[0]
-        typed = zip(g._schema.ntypes, nodes, strict=True)
-        return {ntype: ids for ntype, ids in typed if len(ids) or ntype in (self._named or ())}
+    def _outputs(
+        self, g: SampledGraph, sample: Sample, labels: Mapping[str, Tensor] | None
+    ) -> Steps[Any]:
+        """Return the seeds that this rank owns, in the form in which the loader got its own."""
+        seeds, ntypes = sample.layers[-1].seeds, g._schema.ntypes
+        kept = [
+            ntype
+            for ntype, ids in zip(ntypes, seeds.nodes, strict=True)
+            if len(ids) or ntype in (self._named or ())
+        ]
 
-    def _fetch(self, g: Any, block: DGLGraph, owned: Owned) -> Steps[None]:
+        def as_given(values: Iterable[Tensor], kinds: Iterable[str] = ntypes) -> Any:
+            typed = {ntype: rows.clone() for ntype, rows in zip(kinds, values, strict=True)}
+            if self._named is None and len(ntypes) == 1:
+                return typed[ntypes[0]]
+            return {ntype: typed[ntype] for ntype in kept}
+
+        if not self._is_timed:
+            return as_given(seeds.nodes)
+        timed = TimedSeeds(as_given(seeds.nodes), as_given(seeds.times or ()))
+        if labels is None:
+            return timed
+        arrived = yield from to_owners([sample.routes[-1][t] for t in labels], [*labels.values()])
+        return timed._replace(labels=as_given(arrived, labels))
+
+    def _fetch(self, g: SampledGraph, block: DGLGraph, sample: Sample) -> Steps[None]:
         """Read the marked input features of this rank's nodes, and send them where they are due."""
-        read = read_marked_sources(block, g, owned.nodes, self._work.to)
-        arrived = yield from from_owners([owned.route[t] for t, _ in read], list(read.values()))
+        read = read_marked_sources(block, g, sample.inputs.nodes, self._work.to)
+        arrived = yield from from_owners([sample.routes[0][t] for t, _ in read], [*read.values()])
         for (ntype, name), rows in zip(read, arrived, strict=True):
             block._node_frames[block._schema.src_id(ntype)].columns[name] = rows
 

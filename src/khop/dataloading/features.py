@@ -10,27 +10,28 @@ from khop.core import NID, DGLGraph, Frame
 from khop.core.column import Column, LazyColumn, deferred
 from khop.core.placeholder import Wanted
 from khop.dataloading.destination import Destination
+from khop.dataloading.kinds import FeatureNames
 from khop.errors import DGLError
 from khop.storage import TensorFeature
 from khop.structure import as_ids
 
 
-def set_node_lazy_features(g: DGLGraph, feature_names: Any) -> None:
+def set_node_lazy_features(g: DGLGraph, feature_names: FeatureNames) -> None:
     """Have the loader gather these node features: a list of names, or a dict of lists by type."""
     _mark(g, g._node_frames, range(len(g._node_frames)), g._schema.ntype_id, feature_names)
 
 
-def set_edge_lazy_features(g: DGLGraph, feature_names: Any) -> None:
+def set_edge_lazy_features(g: DGLGraph, feature_names: FeatureNames) -> None:
     """Have the loader gather these edge features: a list of names, or a dict of lists by type."""
     _mark(g, g._edge_frames, range(len(g._edge_frames)), g._schema.etype_id, feature_names)
 
 
-def set_src_lazy_features(g: DGLGraph, feature_names: Any) -> None:
+def set_src_lazy_features(g: DGLGraph, feature_names: FeatureNames) -> None:
     """Have the loader gather these features of the source nodes."""
     _mark(g, g._node_frames, g._schema.src_ids.values(), g._schema.src_id, feature_names)
 
 
-def set_dst_lazy_features(g: DGLGraph, feature_names: Any) -> None:
+def set_dst_lazy_features(g: DGLGraph, feature_names: FeatureNames) -> None:
     """Have the loader gather these features of the destination nodes."""
     _mark(g, g._node_frames, g._schema.dst_ids.values(), g._schema.dst_id, feature_names)
 

@@ -1,17 +1,16 @@
 """The block sampler for layer-neighbour sampling."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any
 
 from khop import rng
-from khop.dataloading.base import Hop, HopSampler
+from khop.dataloading.base import HopSampler
+from khop.dataloading.kinds import Device, Fanout, FeatureNames
 from khop.dataloading.preparation import current_job
 from khop.errors import DGLError
 from khop.sampling import arguments
-from khop.sampling.engine import number_nodes
-from khop.sampling.graphs import block_of
-from khop.sampling.labor import Variates, as_integer, labor_hop
+from khop.sampling.arguments import as_integer
+from khop.sampling.request import Hop, Variates
+from khop.sampling.source import SampledGraph
 
 
 class LaborSampler(HopSampler):
@@ -38,16 +37,16 @@ class LaborSampler(HopSampler):
 
     def __init__(
         self,
-        fanouts: Sequence[Any],
+        fanouts: Sequence[Fanout],
         edge_dir: str = "in",
         prob: str | None = None,
         importance_sampling: int = 0,
         layer_dependency: bool = False,
         batch_dependency: int = 1,
-        prefetch_node_feats: Any = None,
-        prefetch_labels: Any = None,
-        prefetch_edge_feats: Any = None,
-        output_device: Any = None,
+        prefetch_node_feats: FeatureNames = None,
+        prefetch_labels: FeatureNames = None,
+        prefetch_edge_feats: FeatureNames = None,
+        output_device: Device = None,
     ) -> None:
         super().__init__(prefetch_node_feats, prefetch_labels, prefetch_edge_feats, output_device)
         arguments.is_outgoing(edge_dir)
@@ -91,22 +90,16 @@ class LaborSampler(HopSampler):
                 '"importance_sampling" fits to a whole batch, so ranks cannot cooperate.'
             )
 
-    def _hops(self, g: Any) -> list[Hop]:
-        schema, outgoing = g._schema, arguments.is_outgoing(self.edge_dir)
+    def _hops(self, g: SampledGraph) -> list[Hop]:
         arguments.check_weight(g, self.prob, "prob")
-        options, variates = (outgoing, self.prob, self.importance_sampling), self._next_variates()
-
-        def hop(fanouts: list[int], depth: int, seeds: Any, excluded: Any) -> Any:
-            own = variates.derive(0 if self.layer_dependency else depth)
-            picks, importances = labor_hop(g, seeds, fanouts, own, excluded, *options)
-            layer = number_nodes(schema, g._num_nodes, seeds, picks, outgoing)
-            block = block_of(g, layer, outgoing)
-            for frame, values in zip(block._edge_frames, importances, strict=True):
-                if values is not None:
-                    frame["edge_weights"] = values
-            return block.to(self.output_device), layer.nodes
-
+        variates = self._next_variates()
         return [
-            functools.partial(hop, arguments.fanouts_of(schema, fanout, "fanouts"), depth)
+            Hop(
+                arguments.fanouts_of(g._schema, fanout, "fanouts"),
+                outgoing=arguments.is_outgoing(self.edge_dir),
+                weight=self.prob,
+                variates=variates.derive(0 if self.layer_dependency else depth),
+                rounds=self.importance_sampling,
+            )
             for depth, fanout in enumerate(list(self.fanouts)[::-1])
         ]

@@ -9,9 +9,20 @@ from torch import Tensor
 from khop.core import DGLGraph
 from khop.dataloading.base import Sampler
 from khop.dataloading.features import set_edge_lazy_features
+from khop.dataloading.kinds import (
+    Exclusion,
+    FeatureNames,
+    GraphSampler,
+    NegativeSampler,
+    ReverseTypes,
+    SeedIds,
+    TypedIds,
+)
+from khop.dataloading.temporal import TemporalNeighborSampler
 from khop.errors import DGLError
 from khop.sampling import arguments, links
-from khop.sampling.source import source_of
+from khop.sampling.source import SampledGraph, source_of
+from khop.sampling.timed_seeds import TimedSeeds
 
 
 class EdgePredictionSampler(Sampler):
@@ -21,12 +32,12 @@ class EdgePredictionSampler(Sampler):
 
     def __init__(
         self,
-        sampler: Any,
-        exclude: Any = None,
-        reverse_eids: Any = None,
-        reverse_etypes: Any = None,
-        negative_sampler: Any = None,
-        prefetch_labels: Any = None,
+        sampler: GraphSampler,
+        exclude: Exclusion = None,
+        reverse_eids: TypedIds | None = None,
+        reverse_etypes: ReverseTypes = None,
+        negative_sampler: NegativeSampler | None = None,
+        prefetch_labels: FeatureNames = None,
     ) -> None:
         try:
             inspect.signature(sampler.sample).bind("graph", "seeds", "excluded edges")
@@ -35,7 +46,8 @@ class EdgePredictionSampler(Sampler):
                 f'"sampler" needs a method sample(g, nodes, exclude_eids): {sampler!r}.'
             ) from None
         links.check_exclusion(exclude, reverse_eids, reverse_etypes)
-        self.sampler, self.negative_sampler = sampler, negative_sampler
+        self.sampler: Any = sampler
+        self.negative_sampler = negative_sampler
         self.exclude, self.reverse_eids, self.reverse_etypes = exclude, reverse_eids, reverse_etypes
         self.prefetch_labels = prefetch_labels or []
         self.output_device = getattr(sampler, "output_device", None)
@@ -49,17 +61,17 @@ class EdgePredictionSampler(Sampler):
         set_edge_lazy_features(result[1], self.prefetch_labels)
         return result
 
-    def sample(self, g: Any, seed_edges: Any) -> Any:
-        """Return the batch for ``seed_edges`` (B,), or for a dict of them by relation."""
-        nodes, graphs, excluded = self._pairs(g, seed_edges)
-        inputs, _, blocks = self.sampler.sample(
-            g, arguments.by_node_type(g._schema, nodes), excluded
-        )
+    def sample(self, g: SampledGraph, seed_edges: SeedIds) -> tuple[Any, ...]:
+        """Return the batch for ``seed_edges``: ids (B,), a dict of them, or ``TimedSeeds``."""
+        ends, graphs, excluded = self._pairs(g, seed_edges)
+        inputs, _, blocks = self.sampler.sample(g, ends, excluded)
         return self.assign_lazy_features((inputs, *graphs, blocks))
 
-    def _pairs(self, g: Any, seed_edges: Any) -> tuple[list[Tensor], list[DGLGraph], Any]:
-        """Return the ends (R,) of each type, the pair graphs over them, and what to exclude."""
+    def _pairs(self, g: SampledGraph, seed_edges: Any) -> tuple[SeedIds, list[DGLGraph], Any]:
+        """Return the edges' ends as seeds, the pair graphs over those, and the edges to exclude."""
         schema, source, nothing = g._schema, source_of(g), arguments.no_ids(g)
+        timed = seed_edges if isinstance(seed_edges, TimedSeeds) else None
+        seed_edges = seed_edges if timed is None else timed.ids
         listed = arguments.edge_ids(g, seed_edges, "seed_edges")
         given = {
             etype: ids for etype, ids in zip(schema.etypes, listed, strict=True) if ids is not None
@@ -71,7 +83,7 @@ class EdgePredictionSampler(Sampler):
         ]
         if self.negative_sampler is not None:
             groups.append(links.checked_pairs(g, self.negative_sampler(g, seed_edges), "negatives"))
-        nodes, relations = links.number_ends(g, groups)
+        nodes, relations = links.number_ends(g, groups, self._times(g, eids, timed))
         graphs = [
             links.pair_graph(g, nodes, edges, ids).to(self.output_device)
             for edges, ids in zip(relations, (eids, None), strict=False)
@@ -79,21 +91,38 @@ class EdgePredictionSampler(Sampler):
         excluded = links.find_exclude_eids(
             g, seed_edges, self.exclude, self.reverse_eids, self.reverse_etypes
         )
-        return nodes, graphs, excluded
+        ends = arguments.by_node_type(schema, nodes.nodes)
+        if nodes.times is not None:
+            ends = TimedSeeds(ends, arguments.by_node_type(schema, nodes.times))
+        return ends, graphs, excluded
+
+    def _times(
+        self, g: SampledGraph, eids: list[Tensor], timed: TimedSeeds | None
+    ) -> list[Tensor] | None:
+        """Return the times (B,) of each relation's seed edges, if they are sampled by time."""
+        if timed is None:
+            is_temporal = isinstance(self.sampler, TemporalNeighborSampler)
+            return self.sampler._times_of_edges(g, eids) if is_temporal else None
+        if timed.labels is not None:
+            raise DGLError('Seed edges take no "labels": store them as an edge feature.')
+        return arguments.listed_times(eids, timed.times, g._schema.etype_id, g.device)
 
 
 def as_edge_prediction_sampler(
-    sampler: Any,
-    exclude: Any = None,
-    reverse_eids: Any = None,
-    reverse_etypes: Any = None,
-    negative_sampler: Any = None,
-    prefetch_labels: Any = None,
+    sampler: GraphSampler,
+    exclude: Exclusion = None,
+    reverse_eids: TypedIds | None = None,
+    reverse_etypes: ReverseTypes = None,
+    negative_sampler: NegativeSampler | None = None,
+    prefetch_labels: FeatureNames = None,
 ) -> EdgePredictionSampler:
     """Turn a sampler of nodes into one of edges.
 
     A batch is (input nodes, pair graph, blocks), with a graph of negative edges before the blocks
     if there is a ``negative_sampler``. Both graphs are over the last block's destinations.
+
+    With a ``TemporalNeighborSampler``, both ends of an edge are sampled as they were at that edge's
+    time. Negative edges must come equally many for each seed edge, in its order, and take its time.
 
     Args:
         sampler: Its ``sample`` takes the edges to exclude as a third argument.
@@ -131,10 +160,10 @@ class SpotTarget:
     def __init__(
         self,
         g: Any,
-        exclude: Any,
+        exclude: Exclusion,
         degree_threshold: int = 10,
-        reverse_eids: Any = None,
-        reverse_etypes: Any = None,
+        reverse_eids: TypedIds | None = None,
+        reverse_etypes: ReverseTypes = None,
     ) -> None:
         links.check_exclusion(exclude, reverse_eids, reverse_etypes)
         self.g, self.exclude, self.degree_threshold = g, exclude, degree_threshold

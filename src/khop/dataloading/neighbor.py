@@ -1,16 +1,15 @@
 """Samplers that pick a few neighbours of each node, layer by layer."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-from khop import rng
-from khop.dataloading.base import Hop, HopSampler
+from khop.dataloading.base import HopSampler
+from khop.dataloading.kinds import Device, Fanout, FeatureNames
 from khop.errors import DGLError
 from khop.sampling import arguments
-from khop.sampling.engine import number_nodes, pick_hop
-from khop.sampling.graphs import block_of
-from khop.sampling.source import source_of
+from khop.sampling.neighbors import neighbor_hop
+from khop.sampling.request import Hop
+from khop.sampling.source import SampledGraph
 
 
 class NeighborSampler(HopSampler):
@@ -36,15 +35,15 @@ class NeighborSampler(HopSampler):
 
     def __init__(
         self,
-        fanouts: Sequence[Any],
+        fanouts: Sequence[Fanout],
         edge_dir: str = "in",
         prob: str | None = None,
         mask: str | None = None,
         replace: bool = False,
-        prefetch_node_feats: Any = None,
-        prefetch_labels: Any = None,
-        prefetch_edge_feats: Any = None,
-        output_device: Any = None,
+        prefetch_node_feats: FeatureNames = None,
+        prefetch_labels: FeatureNames = None,
+        prefetch_edge_feats: FeatureNames = None,
+        output_device: Device = None,
         fused: bool = True,
     ) -> None:
         super().__init__(prefetch_node_feats, prefetch_labels, prefetch_edge_feats, output_device)
@@ -54,18 +53,9 @@ class NeighborSampler(HopSampler):
         self.fanouts, self.edge_dir, self.replace = fanouts, edge_dir, replace
         self.prob, self.fused = mask if prob is None else prob, fused
 
-    def _hops(self, g: Any) -> list[Hop]:
-        schema, source, outgoing = g._schema, source_of(g), arguments.is_outgoing(self.edge_dir)
-        arguments.check_weight(g, self.prob, "prob")
-        options: dict[str, Any] = {"replace": bool(self.replace), "weight": self.prob}
-
-        def hop(fanouts: list[int], key: int, seeds: Any, excluded: Any) -> Any:
-            picks = pick_hop(source, schema, seeds, fanouts, key, excluded, outgoing, **options)
-            layer = number_nodes(schema, g._num_nodes, seeds, picks, outgoing)
-            return block_of(g, layer, outgoing).to(self.output_device), layer.nodes
-
+    def _hops(self, g: SampledGraph) -> list[Hop]:
         return [
-            functools.partial(hop, arguments.fanouts_of(schema, fanout, "fanouts"), rng.next_key())
+            neighbor_hop(g, fanout, "fanouts", self.edge_dir, self.prob, self.replace)
             for fanout in list(self.fanouts)[::-1]
         ]
 

@@ -1,19 +1,21 @@
 """Cut a set of ids into batches, for one rank or for several."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from khop.core.base import by_type
 from khop.errors import DGLError
+from khop.sampling.timed_seeds import TimedSeeds, as_labels, as_times
 from khop.structure import as_ids
 from khop.structure.checked import as_count
 
 
 class SeedBatches(torch.utils.data.IterableDataset):
-    """Batches of ``indices``: a tensor (N, ...), or a dict of ids (N,) by type.
+    """Batches of ``indices``: a tensor (N, ...), or a dict of ids (N,) by type, or ``TimedSeeds``.
 
     With several ranks each gets equally many ids: the last few are dropped with ``drop_last``,
     and otherwise the first few repeat. Tensors keep their dtype; other ids get ``idtype``.
@@ -33,16 +35,38 @@ class SeedBatches(torch.utils.data.IterableDataset):
         if not self.batch_size:
             raise DGLError('"batch_size" must be positive, not 0.')
         self.drop_last, self.rank, self.num_ranks = drop_last, rank, num_ranks
+        self._beside: list[Any] | None = None
+        timed, indices = (
+            (indices, indices.ids) if isinstance(indices, TimedSeeds) else (None, indices)
+        )
         self._types = list(indices) if isinstance(indices, Mapping) else None
         if self._types is None:
-            self._ids = _as_tensor(indices, idtype).to(device)
+            parts = [_as_tensor(indices, idtype).to(device)]
+            self._ids = parts[0]
         else:
             parts = [_as_tensor(indices[kind], idtype).to(device) for kind in self._types]
             filled = [part for part in parts if len(part)]
             self._ids = torch.cat(filled) if filled else torch.empty(0, dtype=torch.int64)
             self._stops = np.cumsum([len(part) for part in parts])
+        if timed is not None:
+            self._beside = [self._columns(timed.times, as_times, "times", parts)]
+            if timed.labels is not None:
+                self._beside.append(self._columns(timed.labels, as_labels, "labels", parts))
         self.total = len(self._ids)
         self._share = _pieces(self.total, num_ranks, drop_last)
+
+    def _columns(
+        self, given: Any, convert: Callable[[Any], Tensor], name: str, ids: list[Tensor]
+    ) -> list[Tensor]:
+        """Return the times or labels (N, ...) that go with each type's ``ids`` (N,)."""
+        typed = by_type(given)
+        if set(typed) != set(kinds := [None] if self._types is None else self._types):
+            raise DGLError(f'"{name}" must be given for the types of "ids", not {list(typed)}.')
+        columns = [convert(typed[kind]) for kind in kinds]
+        for own, rows in zip(ids, columns, strict=True):
+            if len(rows) != len(own):
+                raise DGLError(f'"{name}" needs a row for each of {len(own)} ids, not {len(rows)}.')
+        return columns
 
     def __len__(self) -> int:
         return _pieces(self._share, self.batch_size, self.drop_last)
@@ -63,15 +87,22 @@ class SeedBatches(torch.utils.data.IterableDataset):
 
     def _take(self, places: np.ndarray) -> Any:
         if self._types is None:
-            return self._at(places)
-        owners = np.searchsorted(self._stops, places, side="right")
-        return {
-            self._types[owner]: self._at(places[owners == owner]) for owner in np.unique(owners)
-        }
+            fields = [_rows(x, places) for x in (self._ids, *(x[0] for x in self._beside or ()))]
+        else:
+            fields = [{} for _ in range(1 + len(self._beside or ()))]
+            owners = np.searchsorted(self._stops, places, side="right")
+            for owner in np.unique(owners):
+                kind, own = self._types[owner], places[owners == owner]
+                fields[0][kind] = _rows(self._ids, own)
+                for field, columns in zip(fields[1:], self._beside or (), strict=True):
+                    start = self._stops[owner] - len(columns[owner])
+                    field[kind] = _rows(columns[owner], own - start)
+        return fields[0] if self._beside is None else TimedSeeds(*fields)
 
-    def _at(self, places: np.ndarray) -> Tensor:
-        # A blocking copy to a GPU would wait for the training step that is under way.
-        return self._ids[torch.from_numpy(places).to(self._ids.device, non_blocking=True)]
+
+def _rows(table: Tensor, places: np.ndarray) -> Any:
+    # A blocking copy to a GPU would wait for the training step that is under way.
+    return table[torch.from_numpy(places).to(table.device, non_blocking=True)]
 
 
 def _pieces(total: int, size: int, drop_last: bool) -> int:

@@ -12,11 +12,14 @@ from khop import kernels, rng
 from khop.core import DGLGraph
 from khop.dataloading.base import Sampler
 from khop.dataloading.features import set_edge_lazy_features, set_node_lazy_features
+from khop.dataloading.kinds import Device, Fanout, FeatureNames, SeedIds, TypedIds
 from khop.errors import DGLError
 from khop.sampling import arguments
-from khop.sampling.engine import number_nodes, pick_hop
+from khop.sampling.hops import Plan, sample_alone
 from khop.sampling.links import without_edges
 from khop.sampling.negative import uniform_ids
+from khop.sampling.neighbors import neighbor_hop
+from khop.sampling.request import Seeds
 from khop.sampling.source import source_of
 from khop.sampling.walks import random_walk
 from khop.structure import Relation, as_ids
@@ -30,7 +33,9 @@ def _induced(g: DGLGraph, nodes: Any) -> DGLGraph:
     return node_subgraph(g, nodes)
 
 
-def _marked(sample: DGLGraph, node_features: Any, edge_features: Any, device: Any) -> DGLGraph:
+def _marked(
+    sample: DGLGraph, node_features: FeatureNames, edge_features: FeatureNames, device: Device
+) -> DGLGraph:
     sample = sample.to(device)
     set_node_lazy_features(sample, node_features)
     set_edge_lazy_features(sample, edge_features)
@@ -47,30 +52,30 @@ class ShaDowKHopSampler(Sampler):
 
     def __init__(
         self,
-        fanouts: Sequence[Any],
+        fanouts: Sequence[Fanout],
         replace: bool = False,
         prob: str | None = None,
-        prefetch_node_feats: Any = None,
-        prefetch_edge_feats: Any = None,
-        output_device: Any = None,
+        prefetch_node_feats: FeatureNames = None,
+        prefetch_edge_feats: FeatureNames = None,
+        output_device: Device = None,
     ) -> None:
         self.fanouts, self.replace, self.prob = fanouts, replace, prob
         self.prefetch_node_feats = prefetch_node_feats
         self.prefetch_edge_feats = prefetch_edge_feats
         self.output_device = output_device
 
-    def sample(self, g: Any, seed_nodes: Any, exclude_eids: Any = None) -> Any:
+    def sample(
+        self, g: Any, seed_nodes: SeedIds, exclude_eids: TypedIds | None = None
+    ) -> tuple[TypedIds, SeedIds, DGLGraph]:
         """Return the subgraph's nodes (N,), which start with ``seed_nodes`` (B,), those, and it."""
-        schema, nodes = g._schema, arguments.node_ids(g, seed_nodes, "seed_nodes")
+        seeds = Seeds(arguments.node_ids(g, seed_nodes, "seed_nodes"))
         excluded = arguments.edge_ids(g, exclude_eids, "exclude_eids")
-        arguments.check_weight(g, self.prob, "prob")
-        for fanout in list(self.fanouts)[::-1]:
-            hop = (nodes, arguments.fanouts_of(schema, fanout, "fanouts"), rng.next_key(), excluded)
-            picks = pick_hop(
-                source_of(g), schema, *hop, replace=bool(self.replace), weight=self.prob
-            )
-            nodes = number_nodes(schema, g._num_nodes, nodes, picks).nodes
-        reached = arguments.by_node_type(schema, nodes)
+        hops = [
+            neighbor_hop(g, fanout, "fanouts", "in", self.prob, self.replace)
+            for fanout in list(self.fanouts)[::-1]
+        ]
+        nodes = sample_alone(source_of(g), seeds, Plan(hops, excluded)).inputs.nodes
+        reached = arguments.by_node_type(g._schema, nodes)
         sample = without_edges(_induced(g, reached), excluded)
         marks = (self.prefetch_node_feats, self.prefetch_edge_feats, self.output_device)
         return reached, seed_nodes, _marked(sample, *marks)
@@ -94,11 +99,11 @@ class SAINTSampler(Sampler):
     def __init__(
         self,
         mode: str,
-        budget: Any,
+        budget: int | Sequence[int],
         cache: bool = True,
-        prefetch_ndata: Any = None,
-        prefetch_edata: Any = None,
-        output_device: Any = "cpu",
+        prefetch_ndata: FeatureNames = None,
+        prefetch_edata: FeatureNames = None,
+        output_device: Device = "cpu",
     ) -> None:
         if mode not in ("node", "edge", "walk"):
             raise DGLError(f'"mode" must be "node", "edge" or "walk", not {mode!r}.')
@@ -108,12 +113,12 @@ class SAINTSampler(Sampler):
         self.prefetch_ndata, self.prefetch_edata = prefetch_ndata or [], prefetch_edata or []
         self.output_device = output_device
 
-    def sample(self, g: Any, indices: Any) -> DGLGraph:
+    def sample(self, g: Any, indices: SeedIds) -> DGLGraph:
         """Return a new subgraph, with its nodes in ascending order; ``indices`` only count."""
         if not (isinstance(g, DGLGraph) and g.is_homogeneous):
             raise DGLError("GraphSAINT needs a graph in memory with one node type and relation.")
         if self.mode == "walk":
-            count, length = (as_count(value, "budget") for value in self.budget)
+            count, length = (as_count(value, "budget") for value in self.budget)  # type: ignore[union-attr]
             roots = uniform_ids(rng.next_key(), count, g.num_nodes(), g.device).to(g.idtype)
             traces, _ = random_walk(g, roots, length=length)
             nodes = traces[traces >= 0]
@@ -156,13 +161,13 @@ class ClusterGCNSampler(Sampler):
         self,
         g: DGLGraph,
         k: int,
-        cache_path: Any = "cluster_gcn.pkl",
-        balance_ntypes: Any = None,
+        cache_path: str | os.PathLike[str] = "cluster_gcn.pkl",
+        balance_ntypes: Tensor | None = None,
         balance_edges: bool = False,
         mode: str = "k-way",
-        prefetch_ndata: Any = None,
-        prefetch_edata: Any = None,
-        output_device: Any = None,
+        prefetch_ndata: FeatureNames = None,
+        prefetch_edata: FeatureNames = None,
+        output_device: Device = None,
     ) -> None:
         from khop.io.files import replacing
         from khop.partition import metis_partition_assignment
@@ -179,7 +184,7 @@ class ClusterGCNSampler(Sampler):
         self.prefetch_ndata, self.prefetch_edata = prefetch_ndata or [], prefetch_edata or []
         self.output_device = output_device
 
-    def sample(self, g: Any, partition_ids: Any) -> DGLGraph:
+    def sample(self, g: Any, partition_ids: SeedIds) -> DGLGraph:
         """Return the subgraph on the nodes of the parts ``partition_ids`` (B,)."""
         parts = as_ids(partition_ids, "partition_ids", len(self.partition_offset) - 1).cpu()
         parts, _ = kernels.relabel_ids(parts, [], len(self.partition_offset))

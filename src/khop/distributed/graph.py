@@ -62,7 +62,9 @@ class DistGraph:
         self._node_data, self._edge_data = self._stored(False), self._stored(True)
         self._node_frames = [data.frame for data in self._node_data]
         self._edge_frames = [data.frame for data in self._edge_data]
-        self._neighbor_source = RemoteSource(self._partition, self._edge_data)
+        self._neighbor_source = RemoteSource(
+            self, self._partition, self._node_data, self._edge_data
+        )
 
     def _stored(self, of_edges: bool) -> list[DistData]:
         listed = [DistData(policy) for policy in policies_of(self._partition, of_edges)]

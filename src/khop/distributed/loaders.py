@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from khop import rng
-from khop.dataloading import DataLoader, as_edge_prediction_sampler
+from khop.dataloading import DataLoader, TimedSeeds, as_edge_prediction_sampler
 from khop.dataloading.position import Position, rank_and_size
 from khop.dataloading.seeds import SeedBatches, is_id_set
 from khop.distributed.split import sizes_of_all_shares
@@ -153,7 +153,7 @@ class _MatchedBatches(SeedBatches):
 
 def _all_sizes(indices: Any) -> list[int]:
     """Return every rank's number of ids if ``indices`` are shares of a split, and else nothing."""
-    known = []
+    known, indices = [], indices.ids if isinstance(indices, TimedSeeds) else indices
     for ids in indices.values() if isinstance(indices, Mapping) else [indices]:
         if isinstance(ids, list) and all(type(item) is int for item in ids):
             ids = np.array(ids)

@@ -1,16 +1,66 @@
 """One relation in one part, answering in the ids of the whole graph."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from khop import kernels
+from khop.distributed.shards import Shards
+from khop.errors import DGLError
 from khop.partition.folder import Folder
 from khop.sampling.picking import pick_edges
 from khop.sampling.request import Picks, Request
+from khop.sampling.temporal import Timeline, timeline_of
+from khop.sampling.weights import as_scalars
 from khop.structure import Relation, index_dtype
 from khop.structure.ids import cast
+
+
+class PickedBy(NamedTuple):
+    """The features that one request picks by."""
+
+    weights: Shards | None = None
+    edge_times: Shards | None = None
+    node_times: Shards | None = None
+
+
+class _ShardedTimes:
+    """The ``Times`` in a feature, whose rows may be on any rank.
+
+    Args:
+        table: The feature's row for each id that ``at`` is given; or a number to add to the id.
+    """
+
+    def __init__(self, name: str | None, shards: Shards, table: Tensor | int) -> None:
+        if shards.is_exposed:
+            raise DGLError(
+                f"The times in {name!r} may change unnoticed, since a rank has taken their "
+                "local_partition. Write them by index instead, as in times[ids] = values."
+            )
+        self.name: Hashable = name
+        self._shards, self._table = shards, table
+
+    def at(self, ids: Tensor) -> Tensor:
+        table = self._table
+        rows = ids.long() + table if isinstance(table, int) else kernels.gather_rows(table, ids)
+        return as_scalars(self._shards.read(rows, watch=True), str(self.name))
+
+    def snapshot(self) -> object:
+        return self._shards.version
+
+    def equals(self, snapshot: object) -> bool:
+        return self._shards.version is snapshot
+
+
+def _timeline(
+    relation: Relation, request: Request, by: PickedBy, eids: Tensor | int
+) -> Timeline | None:
+    """Return a part's edges by time. ``eids`` leads from their own ids to the whole graph's."""
+    edge_times = by.edge_times and _ShardedTimes(request.edge_time, by.edge_times, eids)
+    node_times = by.node_times and _ShardedTimes(request.node_time, by.node_times, 0)
+    return timeline_of(relation, request.outgoing, edge_times, node_times)
 
 
 class LocalEdges:
@@ -23,28 +73,31 @@ class LocalEdges:
         self._first_src, self._num_src = src.bounds[part], src.size(part)
         self._first_dst, self._total_dst = dst.bounds[part], dst.total
         self._first_edge = layout.edges[etype].bounds[part]
-        self._dtype = id_dtype(folder, etype)
+        self._part, self._dtype = part, id_dtype(folder, etype)
 
-    def pick(self, request: Request, edge_data: Mapping[str, Tensor]) -> Picks:
-        """Answer a request whose seeds are this part's. ``edge_data`` has its own edges' rows."""
+    def pick(self, request: Request, by: PickedBy) -> Picks:
+        """Answer a request whose seeds are this part's."""
         if request.outgoing:
-            return self._pick_outgoing(request)
+            return self._pick_outgoing(request, by)
         if request.excluded is not None:
             excluded = request.excluded - self._first_edge
             inside = (excluded >= 0) & (excluded < self._owned.num_edges)
             request = request._replace(excluded=excluded[inside])
-        picks = pick_edges(self._owned, request.seeds - self._first_dst, request, edge_data)
+        weights = {str(request.weight): by.weights.tables[self._part]()} if by.weights else {}
+        timeline = _timeline(self._owned, request, by, self._first_edge)
+        picks = pick_edges(self._owned, request.seeds - self._first_dst, request, weights, timeline)
         eids = cast(picks.edge_ids(), self._dtype) + self._first_edge
         return Picks(picks.indptr, cast(picks.neighbors, self._dtype), eids)
 
-    def _pick_outgoing(self, request: Request) -> Picks:
+    def _pick_outgoing(self, request: Request, by: PickedBy) -> Picks:
         relation, eids = self._outgoing()
         if request.excluded is not None:
             wanted = request.excluded.to(eids.dtype)
             places = torch.searchsorted(eids, wanted)
             found = torch.searchsorted(eids, wanted, right=True) > places
             request = request._replace(excluded=places[found])
-        picks = pick_edges(relation, request.seeds - self._first_src, request, {})
+        timeline = _timeline(relation, request, by, eids)
+        picks = pick_edges(relation, request.seeds - self._first_src, request, {}, timeline)
         picked = kernels.gather_rows(eids, picks.edge_ids())
         return Picks(picks.indptr, cast(picks.neighbors, self._dtype), picked)
 

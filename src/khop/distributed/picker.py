@@ -9,7 +9,7 @@ from torch import Tensor
 
 from khop import kernels
 from khop.distributed.job import Job
-from khop.distributed.local_edges import LocalEdges
+from khop.distributed.local_edges import LocalEdges, PickedBy
 from khop.distributed.routing import Router
 from khop.distributed.shards import Shards
 from khop.errors import DGLError
@@ -42,21 +42,25 @@ class Picker:
         self._routers = [Router(nodes.bounds, owners, edges) for nodes in layout.nodes]
 
     def pick(
-        self, requests: Sequence[Request], weights: Sequence[Shards | None], forward: bool = True
+        self, requests: Sequence[Request], features: Sequence[PickedBy], forward: bool = True
     ) -> list[Picks]:
-        """Answer one hop's ``requests``, each with its weights, in one call to each owner."""
+        """Answer one hop's ``requests``, each with its features, in one call to each owner."""
         routes = [
-            self._router(request, weight).split(request.seeds, forward)
-            for request, weight in zip(requests, weights, strict=True)
+            self._router(request, by.weights).split(request.seeds, forward)
+            for request, by in zip(requests, features, strict=True)
         ]
         asked = collections.defaultdict(list)
-        for request, weight, (_, remote) in zip(requests, weights, routes, strict=True):
-            for rank, seeds, _ in remote:
-                asked[rank].append([request._replace(seeds=seeds)._asdict(), weight and weight.key])
+        for request, by, (_, remote) in zip(requests, features, routes, strict=True):
+            keys = [shards and shards.key for shards in by]
+            for rank, ids, positions in remote:
+                asked[rank].append([request.narrowed(ids, positions)._asdict(), *keys])
         calls = {rank: self._job.ask(rank, self.key, "pick", asked[rank]) for rank in asked}
         picked = [
-            [self._pick_here(part, request._replace(seeds=ids), weight) for part, ids, _ in local]
-            for request, weight, (local, _) in zip(requests, weights, routes, strict=True)
+            [
+                self._edges[part][request.etype].pick(request.narrowed(ids, positions), by)
+                for part, ids, positions in local
+            ]
+            for request, by, (local, _) in zip(requests, features, routes, strict=True)
         ]
         replies = {rank: iter(call.result()) for rank, call in calls.items()}
         for request, picks, (_, remote) in zip(requests, picked, routes, strict=True):
@@ -66,11 +70,25 @@ class Picker:
             for picks, (local, remote) in zip(picked, routes, strict=True)
         ]
 
-    def serve_pick(self, asked: Any) -> list[Picks]:
-        """Answer another rank's requests, each given as its fields and its weights' key."""
-        requests = [self._checked_request(Request(**fields)) for fields, _ in asked]
-        weights = [None if key is None else self._job.service(key) for _, key in asked]
-        return self.pick(requests, weights, forward=False)
+    def serve_pick(self, asked: Any) -> list[Any]:
+        """Answer another rank's requests, each given as its fields and its features' keys."""
+        requests = [self._checked_request(Request(**fields)) for fields, *_ in asked]
+        features = [
+            self._checked_features(request, keys)
+            for request, (_, *keys) in zip(requests, asked, strict=True)
+        ]
+        return [picks[:3] for picks in self.pick(requests, features, forward=False)]
+
+    def _checked_features(self, request: Request, keys: Sequence[Any]) -> PickedBy:
+        by = PickedBy(*[None if key is None else self._job.service(key) for key in keys])
+        neighbors = self._layout.nodes[self._layout.schema.ends[request.etype][request.outgoing]]
+        for shards, entity in zip(
+            by[1:], (self._layout.edges[request.etype], neighbors), strict=True
+        ):
+            fits = isinstance(shards, Shards) and shards.bounds == entity.bounds
+            if shards is not None and not (fits and request.before is not None):
+                raise DGLError("The times do not belong to this relation and these seeds.")
+        return by
 
     def _router(self, request: Request, weight: Shards | None) -> Router:
         ntype = self._layout.schema.ends[request.etype][not request.outgoing]
@@ -81,10 +99,6 @@ class Picker:
         if weight.bounds != self._layout.edges[request.etype].bounds:
             raise DGLError(f"The weights {request.weight!r} do not belong to this relation.")
         return Router(self._layout.nodes[ntype].bounds, self._owners, weight.here)
-
-    def _pick_here(self, part: int, request: Request, weight: Shards | None) -> Picks:
-        data = {} if weight is None else {str(request.weight): weight.tables[part]()}
-        return self._edges[part][request.etype].pick(request, data)
 
     def _checked_request(self, request: Request) -> Request:
         etype = as_count(request.etype, "etype")
@@ -98,6 +112,9 @@ class Picker:
             as_ids(request.seeds, "seeds", near.total),
             as_fanout(request.fanout, "fanout"),
         )
+        for times in (request.before, request.after):
+            if times is not None and not (isinstance(times, Tensor) and times.shape == seeds.shape):
+                raise DGLError(f"Each of {len(seeds)} seeds needs one time.")
         if request.replace and len(seeds) * fanout > _MOST_PICKS:
             raise DGLError(f"{len(seeds)} seeds with fanout {fanout} exceed {_MOST_PICKS} edges.")
         return request._replace(
@@ -111,6 +128,7 @@ class Picker:
             labor=bool(request.labor),
             next_key=as_count(request.next_key, "next_key"),
             drift=float(request.drift),
+            latest=bool(request.latest),
         )
 
     def _checked(

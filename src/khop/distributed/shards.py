@@ -27,6 +27,10 @@ class Shards:
     Args:
         tables: By part, a function that gives its contiguous rows. Besides the parts that this
             rank owns there may be mapped files of others, which serve until the first write.
+
+    Attributes:
+        version: Changes once any row changes that this process holds or has read with ``watch``.
+        is_exposed: Some rank has handed its rows to a user, whose edits ``version`` would miss.
     """
 
     def __init__(
@@ -42,6 +46,7 @@ class Shards:
         self.owners, self.tables = owners, tables
         self.here = frozenset(tables)
         self._router = Router(bounds, owners, self.here)
+        self.version, self.is_exposed = object(), False
         self._writing, self._readers = threading.Lock(), Readers(job, key)
         self.cache = RowCache(scheme, bounds[-1], job.settings.cache_bytes)
 
@@ -51,15 +56,18 @@ class Shards:
 
     def changed(self) -> None:
         """Have the other ranks forget the rows that they cached from this one."""
+        self.version = object()
         self._readers.revoke()
 
-    def read_into(self, out: Tensor, ids: Tensor, forward: bool = True) -> None:
+    def read_into(
+        self, out: Tensor, ids: Tensor, forward: bool = True, watch: bool = False
+    ) -> None:
         """Fill ``out`` (K, ...) with the rows ``ids`` (K,), asking all owners at once."""
         local, remote = self._router.split(ids, forward)
         visit = self.cache.visit() if remote else None
         if visit is not None:
             remote = [rest for share in remote if len((rest := visit.fill(out, share)).ids)]
-        reader = None if visit is None else self.job.rank
+        reader = self.job.rank if watch or visit is not None else None
         replies = [self.job.ask(rank, self.key, "read", some, reader) for rank, some, _ in remote]
         for part, some, positions in local:
             copy_rows(out, positions, self.tables[part](), some - self.bounds[part])
@@ -68,6 +76,13 @@ class Shards:
             copy_rows(out, positions, rows, None)
             if visit is not None:
                 visit.keep(some, rows)
+
+    def read(self, ids: Tensor, watch: bool = False) -> Tensor:
+        """Return the rows (K, ...) of ``ids`` (K,), which are in range, read piece by piece."""
+        out = buffers.empty((len(ids), *self.scheme.shape), self.scheme.dtype)
+        for start in range(0, len(ids), step := self.piece_rows()):
+            self.read_into(out[start : start + step], ids[start : start + step], watch=watch)
+        return out
 
     def write_from(self, values: Tensor, ids: Tensor, forward: bool = True) -> None:
         """Set the rows ``ids`` (K,) to ``values`` (K, ...). Of repeated ids the last counts."""
@@ -113,14 +128,17 @@ class Shards:
         """From now on ask the owners, since a write is about to make their files stale."""
         self.here = frozenset(part for part in self.tables if self.owners[part] == self.job.rank)
         self._router = Router(self.bounds, self.owners, self.here)
+        self.version = object()
 
     def serve_forget(self) -> None:
         """Empty the cache, since an owner's rows have changed."""
         self.cache.forget()
+        self.version = object()
 
     def serve_uncache(self) -> None:
         """Give up the cache, since an owner's rows may change unnoticed."""
         self.cache.close()
+        self.is_exposed = True
 
     def piece_rows(self) -> int:
         """Return how many rows one request may name."""
@@ -156,10 +174,7 @@ class ShardedFeature(Feature):
         """Return the rows ``ids`` (K,) as a new tensor (K, ...), or else all rows."""
         self.shards.job.check_usable()
         ids = as_ids(range(self.shape[0]) if ids is None else ids, "ids", self.shape[0])
-        out, step = buffers.empty((len(ids), *self.shape[1:]), self.dtype), self.shards.piece_rows()
-        for start in range(0, len(ids), step):
-            self.shards.read_into(out[start : start + step], ids[start : start + step])
-        return out
+        return self.shards.read(ids)
 
     def write(self, ids: Tensor, values: Tensor) -> None:
         """Set the rows ``ids`` (K,) to ``values`` (K, ...) at their owners, and wait for that."""
@@ -183,7 +198,7 @@ class ShardedFeature(Feature):
         self.unshare()
         if not self._is_exposed:
             self.shards.job.ask_all(self.shards.key, "uncache")
-            self._is_exposed = True
+            self._is_exposed = self.shards.is_exposed = True
         return self.shards.tables[part]()
 
 

@@ -4,28 +4,46 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from khop.distributed.local_edges import PickedBy
 from khop.distributed.opened import OpenPartition
 from khop.distributed.shards import Shards
 from khop.distributed.views import DistData
 from khop.sampling.request import Picks, Request
+from khop.sampling.source import NeighborSource, SampledGraph
 
 
-class RemoteSource:
-    """Answers samplers from all parts, with weights from the graph's ``edge_data``."""
+class RemoteSource(NeighborSource):
+    """Answers samplers from all parts, with weights and times from the graph's features."""
 
-    def __init__(self, partition: OpenPartition, edge_data: Sequence[DistData]) -> None:
-        self._partition, self._edge_data = partition, edge_data
+    def __init__(
+        self,
+        g: SampledGraph,
+        partition: OpenPartition,
+        node_data: Sequence[DistData],
+        edge_data: Sequence[DistData],
+    ) -> None:
+        super().__init__(g)
+        self._partition, self._node_data, self._edge_data = partition, node_data, edge_data
 
     def pick(self, requests: Sequence[Request]) -> list[Picks]:
         """Answer the requests of one hop."""
         self._partition.job.check_usable()
-        return self._partition.picker.pick(requests, [*map(self._weights, requests)])
+        return self._partition.picker.pick(requests, [*map(self._features, requests)])
 
     def ends(self, etype: int, eids: Tensor) -> tuple[Tensor, Tensor]:
         """Return the sources (K,) and destinations (K,) of the edges ``eids`` (K,)."""
         ends = self._partition.ends[etype].read(eids)
         return ends[:, 0].contiguous(), ends[:, 1].contiguous()
 
-    def _weights(self, request: Request) -> Shards | None:
-        data, name = self._edge_data[request.etype], request.weight
-        return data[name]._feature.shards if name is not None and name in data else None
+    def _features(self, request: Request) -> PickedBy:
+        edges = self._edge_data[request.etype]
+        neighbors = self._node_data[self.schema.ends[request.etype][request.outgoing]]
+        return PickedBy(
+            _shards(edges, request.weight),
+            _shards(edges, request.edge_time),
+            _shards(neighbors, request.node_time),
+        )
+
+
+def _shards(data: DistData, name: str | None) -> Shards | None:
+    return data[name]._feature.shards if name is not None and name in data else None

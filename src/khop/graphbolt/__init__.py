@@ -23,11 +23,11 @@ from khop.graphbolt.features import (
     cpu_cached_feature,
 )
 from khop.graphbolt.fetcher import FeatureFetcher
-from khop.graphbolt.fused import SamplingGraph
 from khop.graphbolt.fusing import from_dglgraph
 from khop.graphbolt.gpu_cache import GPUCachedFeature, gpu_cached_feature
 from khop.graphbolt.graph import (
     FusedCSCSamplingGraph,
+    SamplingGraph,
     fused_csc_sampling_graph,
     load_from_shared_memory,
 )

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from khop.graphbolt.arrays import expand_indptr
 from khop.graphbolt.errors import CheckError
-from khop.graphbolt.matrix import Sealed
+from khop.graphbolt.matrix import CheckedArrays
 from khop.graphbolt.names import etype_str_to_tuple
 from khop.graphbolt.records import Ready
-from khop.sampling.engine import number_after
+from khop.sampling.numbering import appended, number_after
 from khop.structure import as_ids
 from khop.structure.ids import cast, id_limit, index_dtype
 
@@ -50,9 +50,7 @@ def numbered(
         unknown = [seeds, *vectors] if bound is None else [seeds]
         bound = max(bound or 0, *(id_limit(ids, "nodes") for ids in unknown))
         return number_after(seeds, vectors, bound)
-    nodes = torch.cat([seeds, *vectors]).to(seeds.dtype)
-    places = torch.arange(len(seeds), len(nodes), dtype=nodes.dtype, device=nodes.device)
-    return nodes, list(places.split([len(ids) for ids in vectors]))
+    return appended(seeds, vectors)
 
 
 def unique_and_compact_csc_formats(
@@ -78,13 +76,13 @@ def compact_csc_format(csc_formats: Any, dst_nodes: Any, dst_timestamps: Any = N
     result = _compact(csc_formats, dst_nodes, False)
     if dst_timestamps is None:
         return result
-    return *result, inherited(csc_formats, dst_timestamps)
+    return *result, _inherited(csc_formats, dst_timestamps)
 
 
-def inherited(matrices: Any, values: Any) -> Any:
+def _inherited(matrices: Any, values: Any) -> Any:
     """Return the columns' ``values`` (R,), and then for each edge that of its column."""
     if not isinstance(matrices, Mapping):
-        return inherited({_ETYPE: matrices}, {_NTYPE: values})[_NTYPE]
+        return _inherited({_ETYPE: matrices}, {_NTYPE: values})[_NTYPE]
     parts = {ntype: [own] for ntype, own in values.items()}
     for etype, matrix in matrices.items():
         src, _, dst = etype_str_to_tuple(etype)
@@ -101,24 +99,23 @@ def _compact(matrices: Any, seeds: Any, deduplicate: bool) -> tuple[Any, Any]:
     if not isinstance(matrices, Mapping):
         rows, matrices = _compact({_ETYPE: matrices}, {_NTYPE: seeds}, deduplicate)
         return rows[_NTYPE], matrices[_ETYPE]
-    sealed = {etype: matrix._checked() for etype, matrix in matrices.items()}
+    checked = {etype: matrix._checked() for etype, matrix in matrices.items()}
     leaving: dict[str, list[str]] = {}
-    for etype, edges in sealed.items():
+    for etype, edges in checked.items():
         src, _, dst = etype_str_to_tuple(etype)
         if edges.indptr.shape[0] - 1 != (count := len(seeds.get(dst, ()))):
             raise CheckError(f"{etype!r} has {len(edges.indptr) - 1} columns for {count} nodes.")
         leaving.setdefault(src, []).append(etype)
     rows, compacted = dict(seeds), dict(matrices)
     for ntype, etypes in leaving.items():
-        parts = [sealed[etype] for etype in etypes]
+        parts = [checked[etype] for etype in etypes]
         first = seeds.get(ntype, parts[0].indices.new_empty(0, dtype=torch.int32))
         if any(part.dtypes[1] == torch.int64 for part in parts):
             first = first.long()
         vectors, bound = [part.indices for part in parts], max(part.bound for part in parts)
         rows[ntype], labels = numbered(first, vectors, deduplicate, bound)
         for etype, part, indices in zip(etypes, parts, labels, strict=True):
-            # As a block stores them, so that the training loop's thread has nothing to convert.
             dtype = index_dtype(len(rows[ntype]), len(part.indptr) - 1, len(indices))
             arrays = cast(part.indptr, dtype), cast(indices, dtype)
-            compacted[etype] = Sealed(*arrays, len(rows[ntype]), part.dtypes).matrix()
+            compacted[etype] = CheckedArrays(*arrays, len(rows[ntype]), part.dtypes).matrix()
     return rows, compacted

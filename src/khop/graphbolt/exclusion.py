@@ -6,7 +6,7 @@ from torch import Tensor
 from khop import kernels
 from khop.graphbolt.arrays import isin
 from khop.graphbolt.errors import CheckError
-from khop.graphbolt.matrix import Sealed
+from khop.graphbolt.matrix import CheckedArrays
 from khop.storage import take_rows
 from khop.structure import as_ids
 from khop.structure.ids import id_limit
@@ -19,8 +19,8 @@ def check_pairs(pairs: Tensor) -> None:
 
 
 def without_pairs(
-    edges: Sealed, row_ids: Tensor | None, column_ids: Tensor | None, pairs: Tensor
-) -> tuple[Sealed, Tensor] | None:
+    edges: CheckedArrays, row_ids: Tensor | None, column_ids: Tensor | None, pairs: Tensor
+) -> tuple[CheckedArrays, Tensor] | None:
     """Return the edges that join none of ``pairs`` and their positions (E',); or ``None`` if all.
 
     ``pairs`` (K, 2) are in the ids ``row_ids`` (S,) and ``column_ids`` (R,), where those are given.

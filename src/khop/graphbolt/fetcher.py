@@ -12,7 +12,7 @@ from khop.graphbolt.errors import CheckError
 from khop.graphbolt.minibatch import MiniBatch
 from khop.graphbolt.names import etype_tuple_to_str
 from khop.graphbolt.stages import MiniBatchTransformer
-from khop.sampling.lanes import from_owners
+from khop.sampling.routes import from_owners
 
 
 @functional_datapipe("fetch_feature")
@@ -80,8 +80,8 @@ class FeatureFetcher(MiniBatchTransformer):
 
 def _send_features(batch: MiniBatch) -> Steps[MiniBatch]:
     route, keys = route_of(batch.sampled_subgraphs[0]), sorted(batch.node_features)
-    lanes = [route[key[0] if isinstance(key, tuple) else next(iter(route))] for key in keys]
-    arrived = yield from from_owners(lanes, [batch.node_features[key] for key in keys])
+    chosen = [route[key[0] if isinstance(key, tuple) else next(iter(route))] for key in keys]
+    arrived = yield from from_owners(chosen, [batch.node_features[key] for key in keys])
     batch.node_features.update(zip(keys, arrived, strict=True))
     return batch
 

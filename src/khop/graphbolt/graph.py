@@ -1,38 +1,71 @@
 """The graph that GraphBolt samples from."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
+from typing_extensions import Self
 
 from khop import rng
 from khop.convert import shared
-from khop.core.column import deferred
+from khop.dataloading.preparation import versions
 from khop.errors import DGLError
-from khop.graphbolt.errors import CheckError
-from khop.graphbolt.fused import FIELDS, FusedArrays
-from khop.graphbolt.matrix import Sealed
-from khop.graphbolt.names import ORIGINAL_EDGE_ID, etype_str_to_tuple
-from khop.graphbolt.picking import Rule, pick_hop
-from khop.graphbolt.records import Ready, first_tensor
+from khop.graphbolt.errors import AbsentError, CheckError
+from khop.graphbolt.names import etype_str_to_tuple
+from khop.graphbolt.records import Ready, describe, first_tensor, moved
+from khop.graphbolt.sources import FusedSource
 from khop.graphbolt.subgraph import SampledSubgraphImpl
-from khop.graphbolt.zero_copy import seen_from
-from khop.sampling.arguments import as_fanout
+from khop.graphbolt.topology import Topology, check_type_names
 from khop.sampling.labor import given_variates
 from khop.sampling.negative import uniform_ids
-from khop.sampling.request import ALL_EDGES
-from khop.sampling.temporal import Window
+from khop.sampling.request import ALL_EDGES, Hop, Seeds, Variates
 from khop.sampling.weights import as_scalars
+from khop.storage.pinning import Pin
 from khop.structure import as_ids
 from khop.structure.checked import as_count
 
 _VERSION = 1
+STRUCTURE = (
+    "csc_indptr",
+    "indices",
+    "node_type_offset",
+    "type_per_edge",
+    "node_type_to_id",
+    "edge_type_to_id",
+)
+FIELDS = (*STRUCTURE, "node_attributes", "edge_attributes")
+_checking = threading.Lock()
 
 
-class FusedCSCSamplingGraph(FusedArrays):
+class SamplingGraph:
+    """What samplers need of a graph. Subclasses also give the ``sample_*`` methods they support."""
+
+    @property
+    def num_nodes(self) -> Any:
+        """The number of nodes, or a dict of them by type."""
+        raise NotImplementedError
+
+    @property
+    def num_edges(self) -> Any:
+        """The number of edges, or a dict of them by relation."""
+        raise NotImplementedError
+
+    def copy_to_shared_memory(self, shared_memory_name: str) -> "SamplingGraph":
+        """Return a copy that other processes can open by name."""
+        raise NotImplementedError
+
+    def to(self, device: Any) -> "SamplingGraph":
+        """Return the graph on ``device``."""
+        raise NotImplementedError
+
+
+class FusedCSCSamplingGraph(SamplingGraph):
     """A graph of all its types in one CSC matrix. Its tensors are shared, not copied.
 
+    They are checked when the graph is first sampled, and again after any of them has changed.
     Seeds are ids (R,), or a dict of them by node type. A result has a column for each seed, and is
     a dict by relation if the graph has types.
 
@@ -56,9 +89,113 @@ class FusedCSCSamplingGraph(FusedArrays):
 
     _threadsafe = True
 
+    def __init__(
+        self,
+        csc_indptr: Tensor,
+        indices: Tensor,
+        node_type_offset: Tensor | None = None,
+        type_per_edge: Tensor | None = None,
+        node_type_to_id: dict[str, int] | None = None,
+        edge_type_to_id: dict[str, int] | None = None,
+        node_attributes: dict[str, Tensor] | None = None,
+        edge_attributes: dict[str, Tensor] | None = None,
+    ) -> None:
+        check_type_names(node_type_to_id, edge_type_to_id, node_type_offset)
+        if not all(isinstance(part, Tensor) and part.ndim == 1 for part in (csc_indptr, indices)):
+            raise CheckError('"csc_indptr" and "indices" must be one-dimensional tensors.')
+        self.csc_indptr, self.indices = csc_indptr, indices
+        self.node_type_offset, self.type_per_edge = node_type_offset, type_per_edge
+        self.node_type_to_id, self.edge_type_to_id = node_type_to_id, edge_type_to_id
+        self.node_attributes = None if node_attributes is None else dict(node_attributes)
+        self.edge_attributes = None if edge_attributes is None else dict(edge_attributes)
+        self._checked: tuple[Any, list[Any], Topology] | None = None
+        for domain, table in (("node", node_attributes), ("edge", edge_attributes)):
+            for name, values in (table or {}).items():
+                self._check_rows(domain, name, values)
+
+    def _topology(self) -> Topology:
+        """Return the checked structure, checking again if a field was replaced or written to."""
+        fields = [getattr(self, name) for name in STRUCTURE]
+        with _checking:
+            if self._checked is None or self._checked[0] != versions(fields):
+                # The fields are kept, so that no later object can take over one's identity.
+                self._checked = (versions(fields), fields, Topology(self))
+            return self._checked[2]
+
+    @property
+    def total_num_nodes(self) -> int:
+        """The number of nodes of all types."""
+        return len(self.csc_indptr) - 1
+
+    @property
+    def total_num_edges(self) -> int:
+        """The number of edges of all relations."""
+        return len(self.indices)
+
+    @property
+    def num_nodes(self) -> Any:
+        """The number of nodes, or a dict of them by type."""
+        if self.node_type_offset is None or self.node_type_to_id is None:
+            return self.total_num_nodes
+        counts = self.node_type_offset.diff().tolist()
+        return {ntype: counts[number] for ntype, number in self.node_type_to_id.items()}
+
+    @property
+    def num_edges(self) -> Any:
+        """The number of edges, or a dict of them by relation."""
+        if self.type_per_edge is None or self.edge_type_to_id is None:
+            return self.total_num_edges
+        counts = self.type_per_edge.bincount().tolist() if len(self.type_per_edge) else []
+        return {key: sum(counts[at : at + 1]) for key, at in self.edge_type_to_id.items()}
+
+    def node_attribute(self, name: str | None) -> Tensor | None:
+        """Return the node attribute (N, ...) of this name; for no name, ``None``."""
+        return _looked_up(self.node_attributes, "Node", name)
+
+    def edge_attribute(self, name: str | None) -> Tensor | None:
+        """Return the edge attribute (E, ...) of this name; for no name, ``None``."""
+        return _looked_up(self.edge_attributes, "Edge", name)
+
+    def add_node_attribute(self, name: str, tensor: Tensor) -> None:
+        """Set a node attribute (N, ...)."""
+        self._check_rows("node", name, tensor)
+        self.node_attributes = {**(self.node_attributes or {}), name: tensor}
+
+    def add_edge_attribute(self, name: str, tensor: Tensor) -> None:
+        """Set an edge attribute (E, ...), in the order of ``indices``."""
+        self._check_rows("edge", name, tensor)
+        self.edge_attributes = {**(self.edge_attributes or {}), name: tensor}
+
+    def _check_rows(self, domain: str, name: str, values: Any) -> None:
+        count = self.total_num_nodes if domain == "node" else self.total_num_edges
+        if not isinstance(values, Tensor) or values.shape[:1] != (count,):
+            found = tuple(values.shape) if isinstance(values, Tensor) else type(values)
+            raise DGLError(f"The {domain} attribute {name!r} needs {count} rows, but is {found}.")
+
+    def _fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in FIELDS}
+
+    def to(self, device: Any) -> Self:
+        """Return a graph whose tensors are on ``device``, or in "pinned" memory."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **moved(self._fields(), device))
+        if other.indices is self.indices:
+            vars(other).update({name: getattr(self, name) for name in STRUCTURE[-2:]})
+        else:
+            other._checked = None
+        return other
+
+    def pin_memory_(self) -> Self:
+        """Pin the tensors where they are, so that a GPU samples in place; return self."""
+        self._pins = [Pin(x) for x in tree_leaves(self._fields()) if isinstance(x, Tensor)]
+        return self
+
+    def __repr__(self) -> str:
+        return describe(self, {k: v for k, v in self._fields().items() if v is not None})
+
     def in_subgraph(self, nodes: Any) -> SampledSubgraphImpl:
         """Return all the in-edges of ``nodes`` (R,)."""
-        return self._sample(nodes, Rule([ALL_EDGES]))
+        return self._sample(nodes, ALL_EDGES)
 
     def sample_neighbors(
         self,
@@ -79,7 +216,7 @@ class FusedCSCSamplingGraph(FusedArrays):
             returning_indices_and_original_edge_ids_are_optional: A hint without effect.
             async_op: Return an object whose ``wait()`` gives the subgraph.
         """
-        subgraph = self._sample(seeds, self._rule(fanouts, replace, probs_name))
+        subgraph = self._sample(seeds, fanouts, replace, probs_name)
         return Ready(subgraph) if async_op else subgraph
 
     def sample_layer_neighbors(
@@ -100,8 +237,7 @@ class FusedCSCSamplingGraph(FusedArrays):
             seed2_contribution: The share of neighbours whose number comes from the second seed.
         """
         variates = given_variates(random_seed, seed2_contribution)
-        rule = self._rule(fanouts, replace, probs_name)._replace(variates=variates)
-        subgraph = self._sample(seeds, rule)
+        subgraph = self._sample(seeds, fanouts, replace, probs_name, variates)
         return Ready(subgraph) if async_op else subgraph
 
     def temporal_sample_neighbors(
@@ -122,11 +258,9 @@ class FusedCSCSamplingGraph(FusedArrays):
             node_timestamp_attr_name: The node attribute (N,) with the neighbours' times.
             edge_timestamp_attr_name: The edge attribute (E,) with the edges' times.
         """
-        names = (node_timestamp_attr_name, edge_timestamp_attr_name)
-        rule = self._rule(fanouts, replace, probs_name)
-        return self._sample(
-            seeds, self._timed(rule, seeds_timestamp, seeds_pre_time_window, *names)
-        )
+        names = (edge_timestamp_attr_name, node_timestamp_attr_name)
+        time = (seeds_timestamp, seeds_pre_time_window, *names)
+        return self._sample(seeds, fanouts, replace, probs_name, None, time)
 
     def temporal_sample_layer_neighbors(
         self,
@@ -142,12 +276,10 @@ class FusedCSCSamplingGraph(FusedArrays):
         seed2_contribution: float = 0.0,
     ) -> SampledSubgraphImpl:
         """Do as ``sample_layer_neighbors``, among the edges of ``temporal_sample_neighbors``."""
-        names = (node_timestamp_attr_name, edge_timestamp_attr_name)
+        names = (edge_timestamp_attr_name, node_timestamp_attr_name)
+        time = (seeds_timestamp, seeds_pre_time_window, *names)
         variates = given_variates(random_seed, seed2_contribution)
-        rule = self._rule(fanouts, replace, probs_name)._replace(variates=variates)
-        return self._sample(
-            seeds, self._timed(rule, seeds_timestamp, seeds_pre_time_window, *names)
-        )
+        return self._sample(seeds, fanouts, replace, probs_name, variates, time)
 
     def sample_negative_edges_uniform(
         self, edge_type: str | None, node_pairs: Tensor, negative_ratio: int
@@ -183,61 +315,39 @@ class FusedCSCSamplingGraph(FusedArrays):
     def __reduce__(self) -> tuple[Any, ...]:
         return restore_graph, (self._state(),)
 
-    def _rule(self, fanouts: Any, replace: bool, probs_name: str | None) -> Rule:
-        listed = fanouts.tolist() if hasattr(fanouts, "tolist") else fanouts
-        listed = listed if isinstance(listed, list | tuple) else [listed]
-        if len(listed) not in (1, count := len(self._topology().schema.etypes)):
-            raise CheckError(f'"fanouts" needs one number or {count}, one a relation: {listed}.')
-        weights = {probs_name: self._scalars("edge", probs_name)} if probs_name else {}
-        return Rule([as_fanout(fanout, "fanouts") for fanout in listed], bool(replace), weights)
-
-    def _scalars(self, domain: str, name: str) -> Tensor:
+    def _attribute(self, domain: str, name: str) -> Tensor:
         values = getattr(self, f"{domain}_attribute")(name)
         self._check_rows(domain, name, values)
-        return as_scalars(values, name)
+        return values
 
-    def _timed(self, rule: Rule, times: Any, spans: Any, node_name: Any, edge_name: Any) -> Rule:
-        topology = self._topology()
-        if first_tensor(times) is None:
-            raise CheckError('Temporal sampling needs a "timestamp" tensor for the seeds.')
-        ends = [end.to(topology.device) for end in topology.listed(times, "seeds_timestamp")]
-        starts: list[Any] = [None] * len(ends)
-        if spans is not None:
-            spans = topology.listed(spans, "seeds_pre_time_window")
-            if [span.shape for span in spans] != [end.shape for end in ends]:
-                raise CheckError('"seeds_pre_time_window" needs a span for each timestamp.')
-            starts = [end - span.to(end.device) for end, span in zip(ends, spans, strict=True)]
-        tables = (
-            None if edge_name is None else self._scalars("edge", edge_name),
-            None if node_name is None else self._scalars("node", node_name),
-            next(iter(rule.weights.values()), None),
-        )
-        windows = [Window(end, start, *tables) for end, start in zip(ends, starts, strict=True)]
-        return rule._replace(windows=windows)
+    def _scalars(self, domain: str, name: str) -> Tensor:
+        return as_scalars(self._attribute(domain, name), name)
 
-    def _sample(self, seeds: Any, rule: Rule) -> SampledSubgraphImpl:
-        topology = self._topology()
-        originals = None
-        if ORIGINAL_EDGE_ID in (self.edge_attributes or ()):
-            originals = self._scalars("edge", ORIGINAL_EDGE_ID)
-        topology, rule, originals = seen_from(seeds, self.indices, topology, rule, originals)
-        matrices, eids, dtypes = [], [], (topology.offset_type, topology.idtype)
-        picked = pick_hop(topology, topology.seeds(seeds, "seeds"), rule)
-        for picks, (src, _) in zip(picked, topology.schema.ends, strict=True):
-            sealed = Sealed(picks.indptr, picks.neighbors, topology.num_nodes[src], dtypes)
-            matrices.append(sealed.matrix())
-            if originals is None:
-                eids.append(deferred(picks.eids, dtype=topology.offset_type))
-            else:
-                eids.append(deferred(originals, picks.edge_ids()))
-        keys = topology.relation_keys
-        csc, ids = (
-            values[0] if keys is None else dict(zip(keys, values, strict=True))
-            for values in (matrices, eids)
+    def _sample(
+        self,
+        seeds: Any,
+        fanouts: Any,
+        replace: bool = False,
+        weight: str | None = None,
+        variates: Variates | None = None,
+        time: tuple[Any, Any, str | None, str | None] | None = None,
+    ) -> SampledSubgraphImpl:
+        """Pick one hop. ``time`` has the seeds' times and windows, and two attributes' names."""
+        source = FusedSource(self, seeds, weight, *(time or ())[2:])
+        nodes = source.nodes(seeds)
+        if first_tensor(seeds) is None:
+            nodes = moved(nodes, self.indices.device)
+        listed = Seeds(nodes) if time is None else source.timed(nodes, *time[:2])
+        hop = Hop(source.fanouts(fanouts), rng.next_key(), bool(replace), variates=variates)
+        return source.subgraph(source.pick(listed, hop), source.num_nodes)
+
+
+def _looked_up(table: Mapping[str, Tensor] | None, domain: str, name: str | None) -> Any:
+    if name is not None and name not in (table or {}):
+        raise AbsentError(
+            f"{domain} attribute {name} does not exist. There are {[*(table or ())]}."
         )
-        subgraph, asked = SampledSubgraphImpl(csc, original_edge_ids=ids), first_tensor(seeds)
-        is_near = asked is None or asked.device == topology.device
-        return subgraph if is_near else subgraph.to(asked.device)  # type: ignore[union-attr]
+    return None if name is None else (table or {})[name]
 
 
 fused_csc_sampling_graph = FusedCSCSamplingGraph

@@ -16,7 +16,7 @@ from khop.graphbolt.errors import GBWarning
 from khop.graphbolt.items import HeteroItemSet
 from khop.graphbolt.links import labels_and_indexes
 from khop.graphbolt.minibatch import MiniBatch
-from khop.sampling.labor import as_integer
+from khop.sampling.arguments import as_integer
 from khop.structure.checked import as_count
 
 # What data sets that were written for earlier versions call their seeds.

@@ -1,6 +1,6 @@
 """The edges of one relation in one layer."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from khop.structure.checked import checked_relation
 from khop.structure.ids import copied, id_limit, to_integers
 
 
-class Sealed(NamedTuple):
+class CheckedArrays(NamedTuple):
     """Valid CSC arrays that no user holds, so that kernels can read them without a check.
 
     Attributes:
@@ -27,8 +27,12 @@ class Sealed(NamedTuple):
     def matrix(self) -> "CSCFormatBase":
         """Return the arrays in the form that users get."""
         matrix = object.__new__(CSCFormatBase)
-        matrix._sealed = self
+        matrix._arrays = self
         return matrix
+
+
+# The name in pickles of the first release.
+Sealed = CheckedArrays
 
 
 class CSCFormatBase(Movable):
@@ -39,7 +43,7 @@ class CSCFormatBase(Movable):
         indices: The row (E,) of each edge.
     """
 
-    _sealed: Sealed
+    _arrays: CheckedArrays
 
     def __init__(self, indptr: Tensor, indices: Tensor) -> None:
         if not len(indptr) or (indptr.is_cpu and int(indptr[-1]) != len(indices)):
@@ -50,17 +54,20 @@ class CSCFormatBase(Movable):
         # Most programs only use the blocks, and so never pay for this copy.
         if name not in ("indptr", "indices"):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        dtype = self._sealed.dtypes[name == "indices"]
-        return vars(self).setdefault(name, copied(getattr(self._sealed, name), dtype))
+        dtype = self._arrays.dtypes[name == "indices"]
+        return vars(self).setdefault(name, copied(getattr(self._arrays, name), dtype))
 
-    def _checked(self) -> Sealed:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name.replace("_sealed", "_arrays"): x for name, x in state.items()})
+
+    def _checked(self) -> CheckedArrays:
         """Return the arrays; once a user has had them, as checked copies."""
         if vars(self).keys().isdisjoint(("indptr", "indices")):
-            return self._sealed
+            return self._arrays
         indptr, indices = to_integers(self.indptr, "indptr"), to_integers(self.indices, "indices")
         sizes = (id_limit(indices, "indices"), max(len(indptr) - 1, 0))
         own = checked_relation("csc", indptr, indices, None, *sizes).csc()
-        return Sealed(own.indptr, own.indices, sizes[0], (indptr.dtype, indices.dtype))
+        return CheckedArrays(own.indptr, own.indices, sizes[0], (indptr.dtype, indices.dtype))
 
     def __repr__(self) -> str:
         return describe(self, {"indptr": self.indptr, "indices": self.indices})

@@ -13,8 +13,8 @@ from khop.graphbolt.errors import CheckError
 from khop.graphbolt.names import etype_str_to_tuple
 from khop.graphbolt.records import Movable, describe, first_tensor
 from khop.graphbolt.subgraph import SampledSubgraph, edge_index
-from khop.sampling.activations import lead_on
-from khop.sampling.shares import Share
+from khop.sampling.activations import set_onward_routes
+from khop.sampling.partial import PartialRelation
 from khop.structure import Relation
 
 
@@ -84,7 +84,7 @@ class MiniBatch(Movable):
         blocks = [_block_of(subgraph) for subgraph in self.sampled_subgraphs]
         if self._route is not None:
             for block, following in zip(blocks, [*self.sampled_subgraphs[1:], self], strict=True):
-                lead_on(block, following._route)
+                set_onward_routes(block, following._route)
         return blocks
 
     def to_pyg_data(self) -> Any:
@@ -135,7 +135,7 @@ def _block_of(subgraph: SampledSubgraph) -> DGLGraph:
         relations.append(Relation.from_csc(indptr, indices, None, counts[src]))
         if subgraph._has_shared_rows:
             known = subgraph._out_degrees or {}
-            relations[-1] = Share.of(relations[-1], known.get(key, known.get(None)))
+            relations[-1] = PartialRelation.of(relations[-1], known.get(key, known.get(None)))
         edge_frames.append(_frame(EID, (eids or {}).get(key), relations[-1].num_edges))
         if edge_frames[-1].num_rows != relations[-1].num_edges:
             raise CheckError(f"{key!r} does not have one original edge id for each edge.")

@@ -1,125 +1,130 @@
-"""Put one hop on a fused graph to the sampling engine."""
+"""Pick one hop's edges in a fused graph, by the rules in which GraphBolt differs.
+
+A fanout may count the edges of all relations together, and LABOR's fanout is exact.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from khop import kernels, rng
+from khop import kernels
 from khop.core.column import deferred
 from khop.graphbolt.topology import Columns, Topology
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import ranked, weighted
 from khop.runtime.limits import require_memory
-from khop.sampling.engine import answer, hop_requests
-from khop.sampling.labor import Variates
-from khop.sampling.picking import pick_edges
-from khop.sampling.request import ALL_EDGES, Picks, Request
-from khop.sampling.temporal import Window, pick_temporal
+from khop.sampling.picking import pick_among, pick_edges
+from khop.sampling.request import ALL_EDGES, Hop, Picks, Request, Seeds, Variates
+from khop.sampling.source import answer, request_for
+from khop.sampling.temporal import TensorTimes, Timeline, timeline_of
 from khop.storage import take_rows
-from khop.structure import Compressed
+from khop.structure import Compressed, Relation
 
 _pick_lowest = dispatched(ranked.pick_lowest)
 _variates_of = dispatched(ranked.variates_of)
 _pick_least = dispatched(weighted.pick_least)
 
 
-class Rule(NamedTuple):
-    """How to pick, already checked.
+class Attributes(NamedTuple):
+    """What picking reads besides the structure, by fused id or by position.
 
     Attributes:
-        fanouts: One for all of a node's edges together, or one for each relation.
         weights: At most one name, with its weights or mask (E,).
-        variates: With these, a seed keeps the neighbours whose variates are lowest.
-        windows: For each node type, the times within which its seeds see edges.
     """
 
-    fanouts: list[int]
-    replace: bool = False
-    weights: dict[str, Tensor] = {}  # noqa: RUF012
-    variates: Variates | None = None
-    windows: Sequence[Window] | None = None
-
-
-class _FusedSource(NamedTuple):
-    """A neighbour source whose neighbours are fused ids, and whose edge ids are positions."""
-
-    columns: Columns
     weights: dict[str, Tensor]
-
-    def pick(self, requests: Sequence[Request]) -> list[Picks]:
-        return [self._pick(self.columns.of(ask.etype, ask.seeds), ask) for ask in requests]
-
-    def ends(self, etype: int, eids: Tensor) -> tuple[Tensor, Tensor]:
-        return self.columns.relation.ends(eids)
-
-    def _pick(self, rows: Tensor, request: Request) -> Picks:
-        if not request.labor or request.fanout == ALL_EDGES:
-            return pick_edges(self.columns.relation, rows, request, self.weights)
-        indptr, indices, eids = self.columns.relation.csc()
-        streams = (request.key, request.next_key, request.drift)
-        offsets, neighbors, places = _pick_lowest(indptr, indices, rows, request.fanout, *streams)
-        return Picks(offsets, neighbors, places if eids is None else deferred(eids, places))
+    edge_times: TensorTimes | None = None
+    node_times: TensorTimes | None = None
 
 
-def pick_hop(topology: Topology, seeds: Sequence[Tensor], rule: Rule) -> list[Picks]:
-    """Return each relation's edges for the ``seeds`` (R,) of each node type.
+def pick_hop(topology: Topology, read: Attributes, seeds: Seeds, hop: Hop) -> list[Picks]:
+    """Return each relation's edges. ``hop`` has one fanout for all relations, or one for each.
 
     Neighbours are ids within their type, and edge ids are positions in the fused graph.
     """
-    schema, key = topology.schema, rng.next_key()
-    options: dict[str, Any] = {"replace": rule.replace, "weight": next(iter(rule.weights), None)}
-    if len(rule.fanouts) > 1:
-        requests = hop_requests(schema, seeds, rule.fanouts, key, **options)
-        picks = _answer(topology.by_relation(), requests, [dst for _, dst in schema.ends], rule)
+    ends, is_by_relation = topology.schema.ends, len(hop.fanouts) > 1
+    if is_by_relation:
+        columns, groups = topology.by_relation(), [dst for _, dst in ends]
     else:
-        requests = [
-            Request(ntype, ids, rule.fanouts[0], rng.derive_key(key, ntype), **options)
-            for ntype, ids in enumerate(seeds)
-        ]
-        picks = _by_type(topology, _answer(topology.by_node, requests, range(len(seeds)), rule))
+        columns, groups = topology.by_node, [*range(len(seeds.nodes))]
+    requests = [
+        request_for(group, ntype, seeds, hop.fanouts[group * is_by_relation], hop)
+        for group, ntype in enumerate(groups)
+    ]
+    if hop.variates is not None:
+        requests = [request._replace(labor=True, **hop.variates._asdict()) for request in requests]
+    picks = answer(lambda asked: _pick_all(columns, read, asked), requests)
+    if not is_by_relation:
+        picks = _by_type(topology, picks)
+    for picked, (src, _) in zip(picks, ends, strict=True):
+        if topology.offsets[src] and picked.neighbors.shape[0]:
+            picked.neighbors.sub_(topology.offsets[src])
+    return picks
+
+
+def _pick_all(columns: Columns, read: Attributes, requests: Sequence[Request]) -> list[Picks]:
+    relation = columns.relation
+    timeline = timeline_of(relation, False, read.edge_times, read.node_times)
     return [
-        picked._replace(neighbors=picked.neighbors.sub_(start)) if start else picked
-        for picked, start in zip(picks, [topology.offsets[s] for s, _ in schema.ends], strict=True)
+        _pick(relation, columns.of(request.etype, request.seeds), request, read, timeline)
+        for request in requests
     ]
 
 
-def _answer(
-    columns: Columns, requests: list[Request], ntypes: Sequence[int], rule: Rule
-) -> list[Picks]:
-    source = _FusedSource(columns, rule.weights)
+def _pick(
+    relation: Relation, rows: Tensor, request: Request, read: Attributes, timeline: Timeline | None
+) -> Picks:
+    is_ranked = request.labor and request.fanout != ALL_EDGES
+    # A timeline knows only the later of two times, but here both must lie within the window.
+    is_filtered = request.after is not None and read.edge_times and read.node_times
+    if not is_filtered and not is_ranked:
+        return pick_edges(relation, rows, request, read.weights, timeline)
+    if not (is_filtered or request.replace or read.weights):
+        edges, rows = timeline.visible(rows, request, None) if timeline else (relation.csc(), rows)
+        rule = (request.fanout, request.key, request.next_key, request.drift)
+        offsets, neighbors, places = _pick_lowest(edges.indptr, edges.indices, rows, *rule)
+        return Picks(
+            offsets, neighbors, places if edges.eids is None else deferred(edges.eids, places)
+        )
+    everything = request._replace(fanout=ALL_EDGES, labor=False)
+    eligible = pick_edges(relation, rows, everything, read.weights, timeline)
+    if is_filtered:
+        eligible = pick_among(eligible, _both_in_window(eligible, read, request), everything)
+    if request.fanout == ALL_EDGES:
+        return eligible
+    weights = next((take_rows(x, eligible.edge_ids()) for x in read.weights.values()), None)
+    if is_ranked:
+        return _race(eligible, weights, request)
+    equal = torch.ones_like(eligible.neighbors)
+    return pick_among(eligible, equal if weights is None else weights, request)
 
-    def picks_for(asked: list[Request]) -> list[Picks]:
-        if rule.windows is None:
-            return answer(source, asked)
-        return pick_temporal(source, asked, [rule.windows[ntype] for ntype in ntypes])
 
-    if rule.variates is None:
-        return picks_for(requests)
-    if not (rule.replace or rule.weights or rule.windows):
-        return picks_for([ask._replace(labor=True, **rule.variates._asdict()) for ask in requests])
-    eligible = picks_for([ask._replace(fanout=ask.fanout and ALL_EDGES) for ask in requests])
-    return [
-        edges if ask.fanout in (0, ALL_EDGES) else _race(edges, ask.fanout, rule, rule.variates)
-        for ask, edges in zip(requests, eligible, strict=True)
-    ]
+def _both_in_window(edges: Picks, read: Attributes, request: Request) -> Tensor:
+    assert read.edge_times and read.node_times and request.after is not None
+    after = edges.for_each_edge(request.after)
+    is_recent = read.edge_times.at(edges.edge_ids()) > after
+    return is_recent & (read.node_times.at(edges.neighbors) > after)
 
 
-def _race(eligible: Picks, fanout: int, rule: Rule, variates: Variates) -> Picks:
-    """Keep the edges whose exponential clocks, driven by the neighbours' variates, ring first."""
-    rates = [take_rows(values, eligible.edge_ids()) for values in rule.weights.values()]
+def _race(eligible: Picks, weights: Tensor | None, request: Request) -> Picks:
+    """Keep each seed's edges with the lowest scores.
 
-    def earliest(streams: Variates, count: int) -> tuple[Tensor, Tensor]:
-        times = _variates_of(eligible.neighbors, *streams)
-        if rates:
-            times = times.neg_().log1p_().neg_().div_(rates[0])
-        return _pick_least(eligible.indptr, times, count)
+    A score is an exponential number, made from the neighbour's variate, over the edge's weight.
+    """
+    fanout, variates = request.fanout, Variates(request.key, request.next_key, request.drift)
 
-    if not rule.replace:
-        return eligible.select(*earliest(variates, fanout))
+    def lowest(streams: Variates, count: int) -> tuple[Tensor, Tensor]:
+        scores = _variates_of(eligible.neighbors, *streams)
+        if weights is not None:
+            scores = scores.neg_().log1p_().neg_().div_(weights)
+        return _pick_least(eligible.indptr, scores, count)
+
+    if not request.replace:
+        return eligible.select(*lowest(variates, fanout))
     require_memory(32 * fanout * len(eligible.indptr), "edges for each seed", fanout)
-    races = [earliest(variates.derive(draw), 1) for draw in range(fanout)]
+    races = [lowest(variates.derive(draw), 1) for draw in range(fanout)]
     winners = torch.stack([entries for _, entries in races], dim=1)
     return eligible.select(races[0][0] * fanout, winners.flatten())
 

@@ -1,7 +1,6 @@
 """The stages that sample layers of edges around the seeds."""
 
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,14 +9,18 @@ from torch.utils.data import functional_datapipe
 from khop import rng
 from khop.collectives import Steps, agree
 from khop.dataloading.preparation import current_job
-from khop.graphbolt import compaction
-from khop.graphbolt.cooperation import Hop, Partner
+from khop.graphbolt.cooperation import sample_together
 from khop.graphbolt.errors import CheckError
-from khop.graphbolt.records import per_type
+from khop.graphbolt.graph import FusedCSCSamplingGraph, SamplingGraph
 from khop.graphbolt.seeds import seed_nodes
+from khop.graphbolt.sources import FusedSource, GraphSource, MethodSource
 from khop.graphbolt.stages import JointStep, MiniBatchTransformer, OwnStep
-from khop.graphbolt.subgraph import SampledSubgraphImpl
-from khop.sampling.labor import Variates, as_integer
+from khop.sampling.arguments import as_integer
+from khop.sampling.hops import Plan, sample_alone
+from khop.sampling.request import ALL_EDGES, Hop, Seeds, Variates
+from khop.sampling.team import AllRanks
+
+Fanouts = Sequence[int | Sequence[int] | torch.Tensor]
 
 
 @functional_datapipe("sample_subgraph")
@@ -59,44 +62,39 @@ def _forget_seed_nodes(batch: Any) -> Any:
     return batch
 
 
-class _GraphSampler(SubgraphSampler):
-    def __init__(self, datapipe: Any, graph: Any, fanouts: Sequence[Any]) -> None:
+class _LayeredSampler(SubgraphSampler):
+    """Describes its hops, and leaves the sampling to the engine: alone or with all other ranks.
+
+    A graph that has replaced the method ``_method`` is asked through that, hop by hop.
+    """
+
+    _method: str
+    replace, deduplicate = False, True
+    prob_name: str | None = None
+
+    def __init__(
+        self, datapipe: Any, graph: SamplingGraph, fanouts: Fanouts, cooperative: bool
+    ) -> None:
+        self.cooperative = cooperative
         super().__init__(datapipe)
         if not hasattr(graph, "sample_neighbors") or not hasattr(graph, "node_type_to_id"):
             raise CheckError(
                 f'"graph" must be a fused graph, not {type(graph)}; see from_dglgraph.'
             )
-        self.graph, self._parts = graph, (graph,)
+        self.graph: Any = graph
+        self._parts = (graph,)
         self.fanouts = [torch.atleast_1d(torch.as_tensor(fanout)) for fanout in fanouts]
-
-    def _of_all_types(self, values: Any) -> Any:
-        """Give every node type an entry, so that each layer has the same types."""
-        ntypes = self.graph.node_type_to_id or ()
-        if values is None or (len(ntypes) != 1 and not isinstance(values, Mapping)):
-            return values
-        if not isinstance(values, Mapping):
-            return dict.fromkeys(ntypes, values)
-        return dict.fromkeys(ntypes, next(iter(values.values()))[:0]) | dict(values)
-
-
-class _LayeredSampler(_GraphSampler):
-    """Samples one layer after the other, alone or with all other ranks."""
-
-    _is_timed = False
-
-    def __init__(
-        self, datapipe: Any, graph: Any, fanouts: Sequence[Any], distinct: bool, cooperative: bool
-    ) -> None:
-        self.cooperative = cooperative
-        super().__init__(datapipe, graph, fanouts)
         if cooperative:
-            if type(self).sample_subgraphs is not _LayeredSampler.sample_subgraphs:
-                raise CheckError(
-                    f"{type(self).__name__} samples in its own way: it cannot cooperate."
-                )
-            if not self.fanouts:
-                raise CheckError('To cooperate, "fanouts" needs at least one layer.')
-            self._partner = Partner(graph, distinct)
+            self._team = AllRanks(self._checked_for_cooperation()._topology().schema.ntypes)
+
+    def _checked_for_cooperation(self) -> FusedCSCSamplingGraph:
+        if type(self).sample_subgraphs is not _LayeredSampler.sample_subgraphs:
+            raise CheckError(f"{type(self).__name__} samples in its own way: it cannot cooperate.")
+        if not self.fanouts:
+            raise CheckError('To cooperate, "fanouts" needs at least one layer.')
+        if not isinstance(graph := self.graph, FusedCSCSamplingGraph):
+            raise CheckError(f"cooperative=True needs a fused graph, not {type(graph).__name__}.")
+        return graph
 
     def sampling_stages(self, datapipe: Any) -> Any:
         """Return ``datapipe`` followed by the stage that samples."""
@@ -108,64 +106,73 @@ class _LayeredSampler(_GraphSampler):
         self, seeds: Any, seeds_timestamp: Any, seeds_pre_time_window: Any = None
     ) -> tuple[Any, list[Any]]:
         """Return the input nodes (N,) and the layers, input layer first, for ``seeds`` (R,)."""
-        given = (seeds, seeds_timestamp, seeds_pre_time_window)
-        seeds, times, spans = map(self._of_all_types, given)
-        seeds = _copies(seeds)
-        layers: list[Any] = []
-        for hop in self._hops():
-            layer, times, spans = hop(seeds, times, spans)
-            seeds, layers = layer.original_row_node_ids, [layer, *layers]
-        return seeds, layers
+        source = self._source(seeds)
+        nodes = source.nodes(seeds)
+        listed = self._seeds(source, source.widened(nodes), seeds_timestamp, seeds_pre_time_window)
+        sample = sample_alone(source, listed, self._plan(source))
+        layers = [source.layer(layer) for layer in sample.layers]
+        for last in layers[-1:]:
+            last.original_column_node_ids = source.by_node_type(nodes)
+        return source.by_node_type(sample.inputs.nodes), layers
 
     def _sample_together(self, batch: Any) -> Steps[Any]:
-        batch._seed_nodes = self._of_all_types(batch._seed_nodes)
-        batch._seeds_timestamp = self._of_all_types(batch._seeds_timestamp)
-        return self._partner.sample(batch, self._hops(), self._is_timed)
+        try:
+            source = self._source(batch._seed_nodes)
+            nodes = FusedSource(self.graph, None).nodes(batch._seed_nodes)
+            nodes = [ids.to(self.graph.indices.dtype) for ids in nodes]
+            seeds = self._seeds(source, nodes, batch._seeds_timestamp, None)
+            plan = self._plan(source)._replace(merges_seeds=True)
+        except Exception as error:
+            return self._team.give_up(error)
+        return sample_together(batch, source, seeds, plan, self._team)
 
-    def _hops(self) -> list[Hop]:
-        """Draw one batch's keys, and return its hops from the seeds outwards."""
+    def _source(self, seeds: Any) -> GraphSource:
+        method = getattr(getattr(self.graph, self._method), "__func__", None)
+        if method is getattr(FusedCSCSamplingGraph, self._method):
+            return FusedSource(self.graph, seeds, self.prob_name, *self._time_names())
+        return MethodSource(self.graph, self._call_graph)
 
-        def hop(key: int, fanouts: Any, options: dict[str, Any], *seeds: Any) -> Any:
-            with rng.keyed(key):
-                return self._layer(fanouts, options, *seeds)
+    def _time_names(self) -> tuple[str | None, str | None]:
+        return None, None
 
-        return [functools.partial(hop, rng.next_key(), *rule) for rule in self._rules()]
+    def _seeds(self, source: GraphSource, nodes: Any, times: Any, windows: Any) -> Seeds:
+        return Seeds(nodes)
 
-    def _rules(self) -> Iterator[tuple[Any, dict[str, Any]]]:
-        """Yield each hop's fanouts and further options."""
-        return ((fanouts, {}) for fanouts in self.fanouts[::-1])
+    def _plan(self, source: GraphSource) -> Plan:
+        """Draw one batch's keys, and return its hops."""
+        hops = [
+            Hop(source.fanouts(fanouts), rng.next_key(), bool(self.replace), variates=variates)
+            for variates, fanouts in zip(self._variates(), self.fanouts[::-1], strict=True)
+        ]
+        return Plan(hops, deduplicate=self.deduplicate)
 
-    def _layer(self, fanouts: Any, options: Any, seeds: Any, times: Any, spans: Any) -> Any:
-        raise NotImplementedError
+    def _variates(self) -> Sequence[Variates | None]:
+        """Return the neighbours' random numbers for each hop, if it picks by LABOR."""
+        return [None] * len(self.fanouts)
+
+    def _call_graph(self, hop: Hop, seeds: Any, times: Any, windows: Any) -> Any:
+        rule = (torch.tensor(hop.fanouts), self.replace, self.prob_name)
+        return getattr(self.graph, self._method)(seeds, *rule, **_seed_options(hop))
 
 
-def _copies(seeds: Any) -> Any:
-    """A layer keeps its columns' ids, and the batch's own seeds may be edited later."""
-    return per_type(lambda ids: torch.as_tensor(ids).clone(), seeds)
-
-
-def _compacted(picked: Any, seeds: Any, compact: Callable[[Any, Any], Any]) -> SampledSubgraphImpl:
-    rows, matrices = compact(picked.sampled_csc, seeds)
-    return SampledSubgraphImpl(matrices, seeds, rows, picked._edge_columns())
+def _seed_options(hop: Hop) -> dict[str, Any]:
+    if hop.variates is None:
+        return {}
+    return {"random_seed": torch.tensor(hop.variates[:2]), "seed2_contribution": hop.variates.drift}
 
 
 @functional_datapipe("sample_in_subgraph")
-class InSubgraphSampler(_GraphSampler):
+class InSubgraphSampler(_LayeredSampler):
     """The stage ``.sample_in_subgraph(graph)``: one layer, of all the seeds' in-edges."""
 
     _threadsafe = True
+    _method = "in_subgraph"
 
-    def __init__(self, datapipe: Any, graph: Any) -> None:
-        super().__init__(datapipe, graph, [])
+    def __init__(self, datapipe: Any, graph: SamplingGraph) -> None:
+        super().__init__(datapipe, graph, [ALL_EDGES], False)
 
-    def sample_subgraphs(
-        self, seeds: Any, seeds_timestamp: Any, seeds_pre_time_window: Any = None
-    ) -> tuple[Any, list[Any]]:
-        """Return the input nodes (N,) and the one layer for ``seeds`` (R,)."""
-        seeds = _copies(self._of_all_types(seeds))
-        picked = self.graph.in_subgraph(seeds)
-        layer = _compacted(picked, seeds, compaction.unique_and_compact_csc_formats)
-        return layer.original_row_node_ids, [layer]
+    def _call_graph(self, hop: Hop, seeds: Any, times: Any, windows: Any) -> Any:
+        return self.graph.in_subgraph(seeds)
 
 
 @functional_datapipe("sample_neighbor")
@@ -189,8 +196,8 @@ class NeighborSampler(_LayeredSampler):
     def __init__(
         self,
         datapipe: Any,
-        graph: Any,
-        fanouts: Sequence[Any],
+        graph: SamplingGraph,
+        fanouts: Fanouts,
         replace: bool = False,
         prob_name: str | None = None,
         deduplicate: bool = True,
@@ -200,15 +207,8 @@ class NeighborSampler(_LayeredSampler):
         asynchronous: bool = False,
         cooperative: bool = False,
     ) -> None:
-        super().__init__(datapipe, graph, fanouts, deduplicate, cooperative)
+        super().__init__(datapipe, graph, fanouts, cooperative)
         self.replace, self.prob_name, self.deduplicate = replace, prob_name, deduplicate
-
-    def _layer(self, fanouts: Any, options: Any, seeds: Any, times: Any, spans: Any) -> Any:
-        sample = getattr(self.graph, self._method)
-        picked = sample(seeds, fanouts, self.replace, self.prob_name, **options)
-        if self.deduplicate:
-            return _compacted(picked, seeds, compaction.unique_and_compact_csc_formats), None, None
-        return _compacted(picked, seeds, compaction.compact_csc_format), None, None
 
 
 @functional_datapipe("sample_layer_neighbor")
@@ -230,8 +230,8 @@ class LayerNeighborSampler(NeighborSampler):
     def __init__(
         self,
         datapipe: Any,
-        graph: Any,
-        fanouts: Sequence[Any],
+        graph: SamplingGraph,
+        fanouts: Fanouts,
         replace: bool = False,
         prob_name: str | None = None,
         deduplicate: bool = True,
@@ -251,15 +251,14 @@ class LayerNeighborSampler(NeighborSampler):
         if cooperative:
             (self._root,) = agree({}, self._root)[0]
 
-    def _rules(self) -> Iterator[tuple[Any, dict[str, Any]]]:
+    def _variates(self) -> list[Variates]:
         job = current_job.get()
         if self.batch_dependency == 1 or job is None:
             variates = Variates(rng.next_key())
         else:
             variates = Variates.at_step(self._root, job.step, self.batch_dependency)
-        for hop, fanouts in enumerate(self.fanouts[::-1]):
-            *keys, drift = variates.derive(0 if self.layer_dependency else hop)
-            yield fanouts, {"random_seed": torch.tensor(keys), "seed2_contribution": drift}
+        depths = range(len(self.fanouts))
+        return [variates.derive(0 if self.layer_dependency else depth) for depth in depths]
 
 
 @functional_datapipe("temporal_sample_neighbor")
@@ -276,32 +275,36 @@ class TemporalNeighborSampler(_LayeredSampler):
         cooperative: As in ``NeighborSampler``. A node is handled once for each of its times.
     """
 
-    _threadsafe = _is_timed = True
+    _threadsafe = True
+    deduplicate = False
     _method = "temporal_sample_neighbors"
 
     def __init__(
         self,
         datapipe: Any,
-        graph: Any,
-        fanouts: Sequence[Any],
+        graph: SamplingGraph,
+        fanouts: Fanouts,
         replace: bool = False,
         prob_name: str | None = None,
         node_timestamp_attr_name: str | None = None,
         edge_timestamp_attr_name: str | None = None,
         cooperative: bool = False,
     ) -> None:
-        super().__init__(datapipe, graph, fanouts, False, cooperative)
+        super().__init__(datapipe, graph, fanouts, cooperative)
         self.replace, self.prob_name = replace, prob_name
         self.node_timestamp_attr_name = node_timestamp_attr_name
         self.edge_timestamp_attr_name = edge_timestamp_attr_name
 
-    def _layer(self, fanouts: Any, options: Any, seeds: Any, times: Any, spans: Any) -> Any:
-        names = (self.prob_name, self.node_timestamp_attr_name, self.edge_timestamp_attr_name)
+    def _time_names(self) -> tuple[str | None, str | None]:
+        return self.edge_timestamp_attr_name, self.node_timestamp_attr_name
+
+    def _seeds(self, source: GraphSource, nodes: Any, times: Any, windows: Any) -> Seeds:
+        return source.timed(nodes, times, windows)
+
+    def _call_graph(self, hop: Hop, seeds: Any, times: Any, windows: Any) -> Any:
+        rule = (torch.tensor(hop.fanouts), self.replace, windows, self.prob_name)
         sample = getattr(self.graph, self._method)
-        picked = sample(seeds, times, fanouts, self.replace, spans, *names)
-        inherited = functools.partial(compaction.inherited, picked.sampled_csc)
-        layer = _compacted(picked, seeds, compaction.compact_csc_format)
-        return layer, inherited(times), None if spans is None else inherited(spans)
+        return sample(seeds, times, *rule, *self._time_names()[::-1], **_seed_options(hop))
 
 
 @functional_datapipe("temporal_sample_layer_neighbor")
@@ -310,3 +313,6 @@ class TemporalLayerNeighborSampler(TemporalNeighborSampler):
 
     _threadsafe = True
     _method = "temporal_sample_layer_neighbors"
+
+    def _variates(self) -> list[Variates]:
+        return [Variates(rng.next_key()) for _ in self.fanouts]

@@ -54,8 +54,8 @@ class Topology:
         self.edge_types = graph.type_per_edge
         self.views: dict[torch.device, Any] = {}
         if self.edge_types is not None:
-            ntypes = _in_id_order(graph.node_type_to_id, "node_type_to_id")
-            self.relation_keys = _in_id_order(graph.edge_type_to_id, "edge_type_to_id")
+            ntypes = in_id_order(graph.node_type_to_id, "node_type_to_id")
+            self.relation_keys = in_id_order(graph.edge_type_to_id, "edge_type_to_id")
             self.schema = graph_schema(ntypes, map(etype_str_to_tuple, self.relation_keys))
             if graph.node_type_offset is not None:
                 self.offsets = to_integers(graph.node_type_offset, "node_type_offset").tolist()
@@ -112,33 +112,13 @@ class Topology:
         arrays = kernels.compress_edges(columns, cast(grouped.indices, dtype), total)
         return Columns(Relation.from_csc(*arrays, self.offsets[-1]), starts, strides)
 
-    def seeds(self, nodes: Any, name: str) -> list[Tensor]:
-        """Return the checked ids (R,) of each node type, from ids or a dict of them."""
-        return [
-            as_ids(ids, name, count).to(self.device, self.idtype)
-            for ids, count in zip(self.listed(nodes, name), self.num_nodes, strict=True)
-        ]
-
-    def listed(self, values: Any, name: str) -> list[Any]:
-        """List what is given by node type, with an empty vector for each type that is left out."""
-        ntypes = self.schema.ntypes
-        if not isinstance(values, Mapping):
-            if len(ntypes) > 1:
-                raise CheckError(f'"{name}" must be a dict, by the node types {ntypes}.')
-            return [values]
-        if self.relation_keys is None:
-            raise CheckError(f'"{name}" must be a tensor, since the graph has no types.')
-        if unknown := [ntype for ntype in values if ntype not in ntypes]:
-            raise CheckError(f'"{name}" names {unknown}, but the node types are {ntypes}.')
-        nothing = torch.empty(0, dtype=self.idtype, device=self.device)
-        return [values.get(ntype, nothing) for ntype in ntypes]
-
 
 def _spread(values: list[int], types: Tensor, like: Tensor) -> Tensor:
     return kernels.gather_rows(like.new_tensor(values), types)
 
 
-def _in_id_order(ids: Mapping[str, int] | None, name: str) -> list[str]:
+def in_id_order(ids: Mapping[str, int] | None, name: str) -> list[str]:
+    """Return the names in a table of ids, in the order of those."""
     if not ids or sorted(ids.values()) != list(range(len(ids))):
         raise CheckError(f'With types, "{name}" must number the types from 0, not {ids}.')
     return sorted(ids, key=ids.__getitem__)
@@ -162,4 +142,4 @@ def check_type_names(ntypes: Any, etypes: Any, node_type_offset: Tensor | None) 
     if len(node_type_offset) != len(ntypes) + 1:
         raise CheckError(f'"node_type_offset" needs {len(ntypes) + 1} entries, for {ntypes}.')
     if ntypes:
-        _in_id_order(ntypes, "node_type_to_id")
+        in_id_order(ntypes, "node_type_to_id")

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from khop.core.zero_copy import MappedRelation
-from khop.graphbolt.picking import Rule
 from khop.graphbolt.records import first_tensor
 from khop.graphbolt.topology import Columns, Topology
 from khop.storage.pinning import can_read_in_place, mapped
@@ -40,15 +39,18 @@ class _MappedTopology(Topology):
 
 
 def seen_from(
-    seeds: Any, indices: Tensor, topology: Topology, rule: Rule, originals: Tensor | None
-) -> tuple[Topology, Rule, Tensor | None]:
+    seeds: Any,
+    indices: Tensor,
+    topology: Topology,
+    weights: dict[str, Tensor],
+    originals: Tensor | None,
+) -> tuple[Topology, dict[str, Tensor], Tensor | None]:
     """Return the last three as the seeds' GPU sees them, if the graph's ``indices`` are pinned."""
     ids = first_tensor(seeds)
-    if rule.windows is not None or not can_read_in_place(indices, ids):
-        return topology, rule, originals
-    assert ids is not None
+    if ids is None or not can_read_in_place(indices, ids):
+        return topology, weights, originals
     if ids.device not in topology.views:
         topology.views[ids.device] = _MappedTopology(topology, ids.device)
     view = topology.views[ids.device]
-    weights = {name: view.attribute(f"weights {name}", x) for name, x in rule.weights.items()}
-    return view, rule._replace(weights=weights), view.attribute("originals", originals)
+    weights = {name: view.attribute(f"weights {name}", x) for name, x in weights.items()}
+    return view, weights, view.attribute("originals", originals)

@@ -9,12 +9,12 @@ from torch import Tensor
 from khop.collectives import carried_out, step_group, summed, world_size
 from khop.core import DGLGraph
 from khop.errors import DGLError
-from khop.sampling.lanes import Lane, Route, from_owners, to_owners
+from khop.sampling.routes import Route, Routes, from_owners, to_owners
 
 
 @torch.compiler.disable
 def exchange(block: DGLGraph, h: Any) -> Any:
-    """Turn a layer's result on ``block`` into what comes next. All ranks must call it.
+    """Send a layer's result on ``block`` to the ranks that need it next. All must call it.
 
     Args:
         h: A row (num_dst, ...) for each destination, or a dict of such tensors by node type.
@@ -33,32 +33,36 @@ def exchange(block: DGLGraph, h: Any) -> Any:
         raise DGLError(f"exchange() takes a block first, not a {type(block).__name__}.")
     if not hasattr(block, "_onward") and any(edges.is_share for edges in block._relations):
         raise DGLError("exchange() takes a whole block, not some of its relations.")
-    route = getattr(block, "_onward", None)
-    return h if route is None else along(route, h)
+    by_type = getattr(block, "_onward", None)
+    return h if by_type is None else fetch_rows(by_type, h)
 
 
-def lead_on(block: DGLGraph, route: Route | None) -> None:
-    """Set the route on which ``exchange`` sends a block's results."""
-    block._onward = route  # type: ignore[attr-defined]
+def set_onward_routes(block: DGLGraph, by_type: Routes | None) -> None:
+    """Set the routes on which ``exchange`` sends a block's results."""
+    block._onward = by_type  # type: ignore[attr-defined]
 
 
 @torch.compiler.disable
-def along(route: Route, h: Any) -> Any:
+def fetch_rows(by_type: Routes, h: Any) -> Any:
     """Return the rows that this rank asked for, given its owned rows ``h``; differentiable."""
     if not isinstance(h, Mapping):
-        if len(route) > 1:
-            raise DGLError(f"The rows to exchange must be a dict, by the node types {list(route)}.")
-        (rows,) = along(route, dict.fromkeys(route, h)).values()
+        if len(by_type) > 1:
+            raise DGLError(
+                f"The rows to exchange must be a dict, by the node types {list(by_type)}."
+            )
+        (rows,) = fetch_rows(by_type, dict.fromkeys(by_type, h)).values()
         return rows
     for ntype, rows in h.items():
-        if ntype not in route:
-            raise DGLError(f"There is no node type {ntype!r} to exchange, only {list(route)}.")
-        count = route[ntype].num_owned
+        if ntype not in by_type:
+            raise DGLError(f"There is no node type {ntype!r} to exchange, only {list(by_type)}.")
+        count = by_type[ntype].num_owned
         if not isinstance(rows, Tensor) or rows.shape[:1] != (count,):
             found = tuple(rows.shape) if isinstance(rows, Tensor) else type(rows).__name__
             raise DGLError(f"This rank owns {count} rows of {ntype!r} to exchange, not {found}.")
     ntypes = sorted(h)
-    moved = _Exchange.apply([route[t] for t in ntypes], False, *[h[t] for t in ntypes]) if h else ()
+    moved = (
+        _Exchange.apply([by_type[t] for t in ntypes], False, *[h[t] for t in ntypes]) if h else ()
+    )
     return {ntype: moved[ntypes.index(ntype)] for ntype in h}
 
 
@@ -66,9 +70,9 @@ class _Exchange(torch.autograd.Function):
     """One node for all types, or ranks could reach the types' gradients in different orders."""
 
     @staticmethod
-    def forward(ctx: Any, lanes: Sequence[Lane], back: bool, *values: Tensor) -> Any:
-        ctx.lanes, ctx.back = lanes, back
-        results = carried_out((to_owners if back else from_owners)(lanes, values), step_group())
+    def forward(ctx: Any, routes: Sequence[Route], back: bool, *values: Tensor) -> Any:
+        ctx.routes, ctx.back = routes, back
+        results = carried_out((to_owners if back else from_owners)(routes, values), step_group())
         needed = ctx.needs_input_grad[2:]
         ctx.mark_non_differentiable(
             *[x for x, need in zip(results, needed, strict=True) if not need]
@@ -79,8 +83,8 @@ class _Exchange(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> Any:
         needed = ctx.needs_input_grad[2:]
         places = [place for place, need in enumerate(needed) if need]
-        lanes, wanted = [ctx.lanes[at] for at in places], [grads[at] for at in places]
-        results = iter(_Exchange.apply(lanes, not ctx.back, *wanted))
+        routes, wanted = [ctx.routes[at] for at in places], [grads[at] for at in places]
+        results = iter(_Exchange.apply(routes, not ctx.back, *wanted))
         return None, None, *[next(results) if need else None for need in needed]
 
 

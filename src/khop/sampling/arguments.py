@@ -1,17 +1,19 @@
 """Check what callers give to samplers, and list it by type id."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from khop.core import Frame
 from khop.core.base import by_type
 from khop.core.schema import Schema
 from khop.errors import DGLError
 from khop.sampling.request import ALL_EDGES
 from khop.sampling.source import SampledGraph
+from khop.sampling.timed_seeds import TimedSeeds, as_times
 from khop.structure import as_ids
 from khop.structure.ids import INT32_MAX, copied
 
@@ -28,6 +30,12 @@ def _own_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
     return copied(checked_ids(g, value, name, bound), g.idtype)
 
 
+def _by_type(ids: Any, name: str) -> Mapping[Any, Any]:
+    if isinstance(ids, TimedSeeds):
+        raise DGLError(f'"{name}" has times, which only a TemporalNeighborSampler heeds.')
+    return by_type(ids)
+
+
 def converted_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
     """Do as ``checked_ids``, but take tensors of any integer type on any device."""
     return as_ids(value, name, bound).to(g.device, g.idtype)
@@ -41,7 +49,7 @@ def no_ids(g: SampledGraph) -> Tensor:
 def node_ids(g: SampledGraph, nodes: Any, name: str) -> list[Tensor]:
     """Return a copy of the ids (K,) of each node type, from ids or a dict of them."""
     listed = [no_ids(g)] * len(g._num_nodes)
-    for ntype, ids in by_type(nodes).items():
+    for ntype, ids in _by_type(nodes, name).items():
         type_id = g._schema.ntype_id(ntype)
         listed[type_id] = _own_ids(g, ids, name, g._num_nodes[type_id])
     return listed
@@ -50,13 +58,21 @@ def node_ids(g: SampledGraph, nodes: Any, name: str) -> list[Tensor]:
 def edge_ids(g: SampledGraph, edges: Any, name: str) -> list[Tensor | None]:
     """Return a copy of the ids (K,) of each relation, or ``None`` where none were given."""
     listed: list[Tensor | None] = [None] * len(g._edge_frames)
-    for etype, value in ({} if edges is None else by_type(edges)).items():
+    for etype, value in ({} if edges is None else _by_type(edges, name)).items():
         type_id = g._schema.etype_id(etype)
         ids = _own_ids(g, value, name, g._edge_frames[type_id].num_rows)
         # A relation may be given twice, by its name and by its triple.
         earlier = listed[type_id]
         listed[type_id] = ids if earlier is None else torch.cat([earlier, ids])
     return listed
+
+
+def as_integer(value: Any, name: str) -> int:
+    """Return ``value``, which may be negative, as an int."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise DGLError(f'"{name}" must be an integer, not {value!r}.') from None
 
 
 def as_fanout(value: Any, name: str) -> int:
@@ -89,12 +105,36 @@ def is_outgoing(edge_dir: str) -> bool:
     return edge_dir == "out"
 
 
+def check_feature(frames: Sequence[Frame], kind: str, feature: Any, name: str) -> None:
+    """Raise unless ``feature`` is ``None`` or is in at least one of ``frames``."""
+    if feature is None:
+        return
+    if not isinstance(feature, str) or not any(feature in frame for frame in frames):
+        raise DGLError(f'"{name}" must name {kind} feature, but there is no {feature!r}.')
+
+
 def check_weight(g: SampledGraph, weight: Any, name: str) -> None:
     """Raise unless ``weight`` is ``None`` or names a feature of at least one relation."""
-    if weight is None:
-        return
-    if not isinstance(weight, str) or not any(weight in frame for frame in g._edge_frames):
-        raise DGLError(f'"{name}" must name an edge feature, but there is no {weight!r}.')
+    check_feature(g._edge_frames, "an edge", weight, name)
+
+
+def listed_times(
+    ids: Sequence[Tensor | None], times: Any, type_id: Callable[[Any], int], device: torch.device
+) -> list[Tensor]:
+    """Return a copy of the times (K,) of each type's ``ids`` (K,), all int64 or all float64."""
+    given = {type_id(kind): as_times(own) for kind, own in by_type(times).items()}
+    is_float = any(len(own) and own.is_floating_point() for own in given.values())
+    dtype, listed = torch.float64 if is_float else torch.int64, []
+    for index, own_ids in enumerate(ids):
+        own = given[index] if index in given else torch.empty(0)
+        count = 0 if own_ids is None else len(own_ids)
+        if len(own) != count:
+            raise DGLError(f"Each seed needs one time, but {count} seeds have {len(own)}.")
+        if is_float and own.isnan().any():
+            raise DGLError("The time of a seed must be a number, not nan.")
+        # Adding also makes the copy, and turns -0.0 into 0.0, which is the same time.
+        listed.append(own.to(device, dtype) + 0)
+    return listed
 
 
 def copies_for_user(schema: Schema, ids: Sequence[Tensor], device: Any = None) -> Any:

@@ -10,11 +10,14 @@ from khop.core import EID, NID, DGLGraph, Frame, assemble
 from khop.core.column import Column, deferred
 from khop.core.schema import Schema, block_schema
 from khop.errors import DGLError
-from khop.sampling.engine import Layer
-from khop.sampling.request import Picks
+from khop.sampling.hops import Layer
+from khop.sampling.request import Picks, Seeds
 from khop.sampling.source import SampledGraph
 from khop.structure import Relation
 from khop.structure.ids import cast, index_dtype
+
+SEED_TIME = "_SEED_TIME"
+"""The node feature (N,) of a sample by time that holds the time of the seed each row serves."""
 
 
 def frontier_of(
@@ -50,23 +53,36 @@ def block_of(
     """Return the block whose edges lead from a layer's nodes to its seeds."""
     relations = [
         Relation.from_csc(
-            picked.indptr, picked.neighbors, None, layer.nodes[ends[outgoing]].shape[0]
+            picked.indptr, picked.neighbors, None, layer.reached.nodes[ends[outgoing]].shape[0]
         )
         for ends, picked in zip(g._schema.ends, layer.picks, strict=True)
     ]
     node_frames = [
-        frame.take(ids, NID) if copy_ndata else Frame(len(ids), {NID: ids})
-        for side in (layer.nodes, layer.seeds)
-        for frame, ids in zip(g._node_frames, side, strict=True)
+        frame for side in (layer.reached, layer.seeds) for frame in frames_of(g, side, copy_ndata)
     ]
+    edge_frames = _edge_frames(g, layer.picks, copy_edata)
+    for frame, picked in zip(edge_frames, layer.picks, strict=True):
+        if picked.importances is not None:
+            frame["edge_weights"] = picked.importances
     return assemble(
         _block_schema(g._schema, outgoing),
         [frame.num_rows for frame in node_frames],
         relations,
         g.idtype,
         node_frames,
-        _edge_frames(g, layer.picks, copy_edata),
+        edge_frames,
     )
+
+
+def frames_of(g: SampledGraph, rows: Seeds, with_features: bool) -> list[Frame]:
+    """Return the node frame of each type for ``rows``, with their ids and any times."""
+    frames = [
+        frame.take(ids, NID) if with_features else Frame(len(ids), {NID: ids})
+        for frame, ids in zip(g._node_frames, rows.nodes, strict=True)
+    ]
+    for frame, times in zip(frames, rows.times or (), strict=False):
+        frame.columns[SEED_TIME] = times
+    return frames
 
 
 @functools.lru_cache(maxsize=256)

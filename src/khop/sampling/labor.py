@@ -1,8 +1,6 @@
 """Layer-neighbour sampling (Balin and Catalyurek, NeurIPS 2023)."""
 
-import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,79 +10,11 @@ from khop.core import DGLGraph
 from khop.core.zero_copy import seen_from
 from khop.errors import DGLError
 from khop.sampling import arguments
-from khop.sampling.engine import answer, eligible_edges, hop_requests
 from khop.sampling.graphs import frontier_of
 from khop.sampling.neighbors import distinct_seeds
-from khop.sampling.request import Picks
+from khop.sampling.request import Hop, Seeds, Variates
 from khop.sampling.source import SampledGraph, source_of
-from khop.sampling.variates import averaging_one, pick_labor
-from khop.sampling.weights import scalars_at
 from khop.structure.ids import to_integers
-
-
-class Variates(NamedTuple):
-    """Each node's random number: from ``key``, or for a share ``drift`` from ``next_key``."""
-
-    key: int
-    next_key: int = 0
-    drift: float = 0.0
-
-    @classmethod
-    def at_step(cls, root: int, step: int, period: int) -> "Variates":
-        """Return variates that are all redrawn within ``period`` steps, or never if that is 0."""
-        turn, offset = divmod(step, period) if period else (0, 0)
-        return cls(
-            rng.derive_key(root, turn), rng.derive_key(root, turn + 1), offset / max(period, 1)
-        )
-
-    def derive(self, part: int) -> "Variates":
-        """Return independent variates that drift in step with these."""
-        return Variates(
-            rng.derive_key(self.key, part), rng.derive_key(self.next_key, part), self.drift
-        )
-
-
-def labor_hop(
-    g: SampledGraph,
-    seeds: Sequence[Tensor],
-    fanouts: Sequence[int],
-    variates: Variates,
-    excluded: Sequence[Tensor | None] | None = None,
-    outgoing: bool = False,
-    weight: str | None = None,
-    rounds: int = 0,
-) -> tuple[list[Picks], list[Tensor | None]]:
-    """Return each relation's picks and, where they need any, their importances (E,)."""
-    requests = [
-        # Relations that reach the same node type share its variates.
-        request._replace(labor=True, **variates.derive(ends[outgoing])._asdict())
-        for request, ends in zip(
-            hop_requests(g._schema, seeds, fanouts, 0, excluded, outgoing, weight=weight),
-            g._schema.ends,
-            strict=True,
-        )
-    ]
-    if weight is None and not rounds:
-        return answer(source_of(g), requests), [None] * len(requests)
-    # Importances depend on the whole batch, so they are fitted here and not by each seed's owner.
-    picks, importances = [], []
-    for request, eligible in zip(requests, eligible_edges(source_of(g), requests), strict=True):
-        frame = g._edge_frames[request.etype]
-        weights = scalars_at(frame, weight, eligible.edge_ids()) if weight in frame else None
-        picked, ratios = pick_labor(eligible, weights, request, rounds)
-        is_wide = weights is not None and weights.dtype == torch.float64
-        dtype = torch.float64 if is_wide else torch.float32
-        picks.append(picked)
-        importances.append(None if ratios is None else averaging_one(picked, ratios).to(dtype))
-    return picks, importances
-
-
-def as_integer(value: Any, name: str) -> int:
-    """Return ``value``, which may be negative, as an int."""
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise DGLError(f'"{name}" must be an integer, not {value!r}.') from None
 
 
 def sample_labors(
@@ -118,18 +48,17 @@ def sample_labors(
     g = seen_from(g, nodes)
     seeds, outgoing = distinct_seeds(g, nodes), arguments.is_outgoing(edge_dir)
     arguments.check_weight(g, prob, "prob")
-    picks, importances = labor_hop(
-        g,
-        seeds,
+    hop = Hop(
         arguments.fanouts_of(g._schema, fanout),
-        given_variates(random_seed, seed2_contribution),
-        arguments.edge_ids(g, exclude_edges, "exclude_edges"),
-        outgoing,
-        prob,
-        as_integer(importance_sampling, "importance_sampling"),
+        outgoing=outgoing,
+        weight=prob,
+        variates=given_variates(random_seed, seed2_contribution),
+        rounds=arguments.as_integer(importance_sampling, "importance_sampling"),
     )
+    excluded = arguments.edge_ids(g, exclude_edges, "exclude_edges")
+    picks = source_of(g).pick_hop(Seeds(seeds), hop, excluded)
     frontier = frontier_of(g, seeds, picks, outgoing, copy_ndata, copy_edata).to(output_device)
-    factors = [torch.empty(0) if values is None else values for values in importances]
+    factors = [torch.empty(0) if own.importances is None else own.importances for own in picks]
     return frontier, [values.to(frontier.device) for values in factors]
 
 

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import EID, NID, DGLGraph, Frame, assemble
+from khop.core import EID, DGLGraph, assemble
 from khop.core.base import by_type
 from khop.errors import DGLError
 from khop.sampling import arguments
+from khop.sampling.graphs import frames_of
+from khop.sampling.numbering import number_timed_after
+from khop.sampling.request import Seeds
 from khop.sampling.source import SampledGraph
 from khop.structure import Relation
 from khop.structure.checked import check_same_length
@@ -37,20 +40,31 @@ def checked_pairs(g: SampledGraph, pairs: Any, name: str) -> Pairs:
 
 
 def number_ends(
-    g: SampledGraph, groups: Sequence[Pairs]
-) -> tuple[list[Tensor], list[list[Relation]]]:
-    """Number the ends in all ``groups`` by first appearance; return those nodes and the edges."""
-    ends: list[list[Tensor]] = [[] for _ in g._num_nodes]
+    g: SampledGraph, groups: Sequence[Pairs], times: Sequence[Tensor] | None = None
+) -> tuple[Seeds, list[list[Relation]]]:
+    """Number the ends in all ``groups`` by first appearance; return those nodes and the edges.
+
+    With ``times`` (K,) for each relation's pairs in the first group, a node is numbered once for
+    each of its times. A later group has equally many pairs for each of those, with the same time.
+    """
+    ends: list[list[Tensor]] = [[arguments.no_ids(g)] for _ in g._num_nodes]
+    moments = [[] if times is None else [times[0][:0]] for _ in g._num_nodes]
     for pairs in groups:
-        for (src_type, dst_type), (src, dst) in zip(g._schema.ends, pairs, strict=True):
-            ends[src_type].append(src)
-            ends[dst_type].append(dst)
-    numbered = [
-        kernels.relabel_ids(arguments.no_ids(g), arrays, bound)
-        for arrays, bound in zip(ends, g._num_nodes, strict=True)
-    ]
-    nodes, labels = [ids for ids, _ in numbered], [iter(arrays) for _, arrays in numbered]
-    return nodes, [
+        for etype, (ntypes, sides) in enumerate(zip(g._schema.ends, pairs, strict=True)):
+            at = [] if times is None else [_repeated(times[etype], len(sides[0]))]
+            for ntype, ids in zip(ntypes, sides, strict=True):
+                ends[ntype].append(ids)
+                moments[ntype] += at
+    nodes, node_times, labels = [], [], []
+    for arrays, own_times, bound in zip(ends, moments, g._num_nodes, strict=True):
+        if times is None:
+            distinct, places = kernels.relabel_ids(arrays[0], arrays[1:], bound)
+        else:
+            distinct, at, places = number_timed_after(arrays, own_times, bound)
+            node_times.append(at)
+        nodes.append(distinct.to(g.idtype))
+        labels.append(iter(places))
+    return Seeds(nodes, node_times or None), [
         [
             Relation.from_coo(
                 next(labels[src]), next(labels[dst]), len(nodes[src]), len(nodes[dst])
@@ -61,16 +75,23 @@ def number_ends(
     ]
 
 
+def _repeated(times: Tensor, count: int) -> Tensor:
+    ratio, rest = divmod(count, len(times)) if len(times) else (0, count)
+    if rest:
+        raise DGLError(
+            f"{count} negative edges cannot take the times of {len(times)} seed edges: "
+            "there must be equally many for each."
+        )
+    return times.repeat_interleave(ratio)
+
+
 def pair_graph(
-    g: SampledGraph, nodes: list[Tensor], relations: list[Relation], eids: Sequence[Tensor] | None
+    g: SampledGraph, nodes: Seeds, relations: list[Relation], eids: Sequence[Tensor] | None
 ) -> DGLGraph:
     """Return a graph over ``nodes``, with ``g``'s features if its edges are ``eids`` (K,)."""
-    sizes = [len(ids) for ids in nodes]
+    sizes, node_frames = [len(ids) for ids in nodes.nodes], frames_of(g, nodes, eids is not None)
     if eids is None:
-        return assemble(
-            g._schema, sizes, relations, g.idtype, [Frame(len(i), {NID: i}) for i in nodes]
-        )
-    node_frames = [frame.take(ids, NID) for frame, ids in zip(g._node_frames, nodes, strict=True)]
+        return assemble(g._schema, sizes, relations, g.idtype, node_frames)
     edge_frames = [frame.take(ids, EID) for frame, ids in zip(g._edge_frames, eids, strict=True)]
     return assemble(g._schema, sizes, relations, g.idtype, node_frames, edge_frames)
 

@@ -8,8 +8,9 @@ from khop import kernels, rng
 from khop.core import DGLGraph
 from khop.core.zero_copy import seen_from
 from khop.sampling import arguments
-from khop.sampling.engine import number_nodes, pick_hop
 from khop.sampling.graphs import block_of, frontier_of
+from khop.sampling.hops import Plan, sample_alone
+from khop.sampling.request import Hop, Seeds
 from khop.sampling.source import SampledGraph, source_of
 
 
@@ -50,21 +51,11 @@ def sample_neighbors(
     """
     g = seen_from(g, nodes)
     seeds = distinct_seeds(g, nodes)
-    outgoing = arguments.is_outgoing(edge_dir)
-    arguments.check_weight(g, prob, "prob")
-    picks = pick_hop(
-        source_of(g),
-        g._schema,
-        seeds,
-        arguments.fanouts_of(g._schema, fanout),
-        rng.next_key(),
-        arguments.edge_ids(g, exclude_edges, "exclude_edges"),
-        outgoing,
-        replace=bool(replace),
-        weight=prob,
-    )
+    hop = neighbor_hop(g, fanout, "fanout", edge_dir, prob, replace)
+    excluded = arguments.edge_ids(g, exclude_edges, "exclude_edges")
+    picks = source_of(g).pick_hop(Seeds(seeds), hop, excluded)
     copies = (copy_ndata and not _dist_training, copy_edata and not _dist_training)
-    return frontier_of(g, seeds, picks, outgoing, *copies).to(output_device)
+    return frontier_of(g, seeds, picks, hop.outgoing, *copies).to(output_device)
 
 
 def sample_neighbors_fused(
@@ -84,14 +75,21 @@ def sample_neighbors_fused(
     ``mapping`` is a tuning hint without effect.
     """
     g = seen_from(g, nodes)
-    seeds, outgoing = arguments.node_ids(g, nodes, "nodes"), arguments.is_outgoing(edge_dir)
+    seeds = Seeds(arguments.node_ids(g, nodes, "nodes"))
+    hop = neighbor_hop(g, fanout, "fanout", edge_dir, prob, replace)
+    plan = Plan([hop], arguments.edge_ids(g, exclude_edges, "exclude_edges"))
+    (layer,) = sample_alone(source_of(g), seeds, plan).layers
+    return block_of(g, layer, hop.outgoing, copy_ndata, copy_edata)
+
+
+def neighbor_hop(
+    g: SampledGraph, fanout: Any, name: str, edge_dir: str, prob: str | None, replace: bool
+) -> Hop:
+    """Check the arguments of ``sample_neighbors``, and return them as a hop with a fresh key."""
+    outgoing = arguments.is_outgoing(edge_dir)
     arguments.check_weight(g, prob, "prob")
-    fanouts = arguments.fanouts_of(g._schema, fanout)
-    excluded = arguments.edge_ids(g, exclude_edges, "exclude_edges")
-    hop = (seeds, fanouts, rng.next_key(), excluded, outgoing)
-    picks = pick_hop(source_of(g), g._schema, *hop, replace=bool(replace), weight=prob)
-    layer = number_nodes(g._schema, g._num_nodes, seeds, picks, outgoing)
-    return block_of(g, layer, outgoing, copy_ndata, copy_edata)
+    fanouts = arguments.fanouts_of(g._schema, fanout, name)
+    return Hop(fanouts, rng.next_key(), bool(replace), outgoing, prob)
 
 
 def distinct_seeds(g: SampledGraph, nodes: Any) -> list[Tensor]:

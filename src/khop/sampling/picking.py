@@ -10,10 +10,11 @@ from khop.core.column import LazyColumn
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import weighted
 from khop.sampling.request import ALL_EDGES, Picks, Request
+from khop.sampling.temporal import Timeline
 from khop.sampling.variates import keep_by_variate, pick_labor
 from khop.sampling.weights import as_real, refuse_weights, scalars_at
 from khop.storage import TensorFeature
-from khop.structure import Relation
+from khop.structure import Compressed, Relation
 
 _pick_weighted = dispatched(weighted.pick_weighted)
 
@@ -27,17 +28,29 @@ class _EdgeIds(TensorFeature):
 
 
 def pick_edges(
-    relation: Relation, rows: Tensor, request: Request, edge_data: Mapping[str, Tensor]
+    relation: Relation,
+    rows: Tensor,
+    request: Request,
+    edge_data: Mapping[str, Tensor],
+    timeline: Timeline | None = None,
 ) -> Picks:
     """Pick edges for ``request.seeds`` (R,), which are the nodes ``rows`` (R,) of ``relation``.
 
     The rows of ``edge_data``, the excluded ids and the resulting ids are the relation's own.
+    Without the relation's ``timeline``, every edge is seen at all times.
     """
-    skipped = _excluded_positions(relation, request)
+    if timeline is None:
+        edges = relation.grouped(request.outgoing)
+        skipped = _positions_of(request.excluded, relation, request.outgoing)
+    else:
+        skipped = _positions_of(request.excluded, timeline.relation, False)
+        edges, rows = timeline.visible(rows, request, skipped)
+        if request.latest:
+            request = request._replace(fanout=ALL_EDGES)
     is_uniform = request.weight is None or request.weight not in edge_data
     if is_uniform and (skipped is None or not request.labor or request.fanout == ALL_EDGES):
-        return _pick_directly(relation, rows, request, skipped)
-    eligible = _pick_directly(relation, rows, request._replace(fanout=ALL_EDGES), skipped)
+        return _pick_directly(edges, rows, request, skipped)
+    eligible = _pick_directly(edges, rows, request._replace(fanout=ALL_EDGES), skipped)
     weights = None if is_uniform else scalars_at(edge_data, request.weight, eligible.edge_ids())
     return pick_among(eligible, weights, request)
 
@@ -60,30 +73,30 @@ def _rule(request: Request, num_edges: int) -> tuple[int, bool]:
 
 
 def _pick_directly(
-    relation: Relation, rows: Tensor, request: Request, skipped: Tensor | None
+    edges: Compressed, rows: Tensor, request: Request, skipped: Tensor | None
 ) -> Picks:
-    indptr, indices, eids = relation.grouped(request.outgoing)
+    indptr, indices, eids = edges
     if request.fanout == ALL_EDGES and skipped is None:
         picked = kernels.slice_rows(indptr, indices, None, rows)
     elif request.labor and request.fanout != ALL_EDGES:
         picked = keep_by_variate(indptr, indices, rows, None, request)
     else:
-        rule = (*_rule(request, relation.num_edges), request.key)
+        rule = (*_rule(request, indices.shape[0]), request.key)
         picked = kernels.pick_uniform(indptr, indices, None, rows, request.seeds, *rule, skipped)
     offsets, neighbors, positions = picked
     ids = positions if eids is None else LazyColumn(_EdgeIds(eids), positions)
     return Picks(offsets, neighbors, ids)
 
 
-def _excluded_positions(relation: Relation, request: Request) -> Tensor | None:
-    """Return where the excluded edges stand among the grouped edges, ascending."""
-    if request.excluded is None or not request.excluded.shape[0]:
+def _positions_of(ids: Tensor | None, relation: Relation, outgoing: bool) -> Tensor | None:
+    """Return where the edges ``ids`` (X,) stand among the grouped edges, ascending."""
+    if ids is None or not ids.shape[0]:
         return None
-    positions, eids = request.excluded, relation.grouped(request.outgoing).eids
+    eids = relation.grouped(outgoing).eids
     if eids is not None:
-        places = relation.cached(("positions", request.outgoing), lambda: _inverse(eids))
-        positions = kernels.gather_rows(places, positions)
-    return positions.unique().long()
+        places = relation.cached(("positions", outgoing), lambda: _inverse(eids))
+        ids = kernels.gather_rows(places, ids)
+    return ids.unique().long()
 
 
 def _inverse(order: Tensor) -> Tensor:

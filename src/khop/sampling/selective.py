@@ -13,12 +13,11 @@ from khop.errors import DGLError
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import weighted
 from khop.sampling import arguments
-from khop.sampling.engine import eligible_edges, hop_requests
 from khop.sampling.graphs import frontier_of
 from khop.sampling.neighbors import distinct_seeds
 from khop.sampling.picking import pick_among
-from khop.sampling.request import ALL_EDGES, Picks, Request
-from khop.sampling.source import SampledGraph, source_of
+from khop.sampling.request import ALL_EDGES, Hop, Picks, Request, Seeds
+from khop.sampling.source import SampledGraph, hop_requests, source_of
 from khop.sampling.weights import as_scalars, scalars_at
 from khop.storage import take_rows
 from khop.structure import Compressed
@@ -53,9 +52,10 @@ def select_topk(
         seeds = [torch.arange(count, dtype=g.idtype, device=g.device) for count in g._num_nodes]
     else:
         seeds = distinct_seeds(g, nodes)
-    requests = hop_requests(schema, seeds, arguments.fanouts_of(schema, k, "k"), 0, None, outgoing)
+    hop = Hop(arguments.fanouts_of(schema, k, "k"), outgoing=outgoing)
+    requests = hop_requests(schema, Seeds(seeds), hop)
     picks = []
-    for request, edges in zip(requests, eligible_edges(source_of(g), requests), strict=True):
+    for request, edges in zip(requests, source_of(g).eligible_edges(requests), strict=True):
         values = scalars_at(g._edge_frames[request.etype], weight, edges.edge_ids())
         if values is None:
             raise DGLError(f"{schema.etypes[request.etype]} has no edge feature {weight!r}.")
@@ -98,7 +98,7 @@ def sample_neighbors_biased(
     seeds = distinct_seeds(g, {g._schema.ntypes[near]: nodes})
     rule = (arguments.as_fanout(fanout, "fanout"), rng.next_key(), bool(replace), outgoing, "bias")
     request = Request(0, seeds[near], *rule)
-    (edges,) = eligible_edges(source_of(g), [request._replace(fanout=ALL_EDGES)])
+    (edges,) = source_of(g).eligible_edges([request._replace(fanout=ALL_EDGES)])
     if tag_offset_name not in g._node_frames[near]:
         raise DGLError(f"There is no feature {tag_offset_name!r}; sort the graph by tag first.")
     sizes = take_rows(g._node_frames[near][tag_offset_name], seeds[near]).diff()
@@ -144,7 +144,7 @@ def sample_etype_neighbors(
     (seeds,), outgoing = distinct_seeds(g, nodes), arguments.is_outgoing(edge_dir)
     (excluded,) = arguments.edge_ids(g, exclude_edges, "exclude_edges")
     request = Request(0, seeds, ALL_EDGES, 0, bool(replace), outgoing, "prob", excluded)
-    parts = _split_by_relation(eligible_edges(source_of(g), [request])[0], starts)
+    parts = _split_by_relation(source_of(g).eligible_edges([request])[0], starts)
     picks = [
         pick_among(edges, weights, request._replace(fanout=count, key=rng.next_key()))
         for edges, weights, count in zip(

@@ -1,10 +1,10 @@
-"""Ranks that sample one batch together: each hop's nodes go to their owners.
+"""The ranks that sample one batch together: each hop's nodes go to their owners.
 
 Whatever needs other ranks is written as ``Steps``, so that the caller decides when it is sent.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,9 +14,10 @@ from khop.collectives import Parcel, Steps, Swap, own_rank, world_size
 from khop.errors import DGLError
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import routing
-from khop.sampling.engine import number_after
-from khop.sampling.lanes import Lane, Route
+from khop.sampling.numbering import number_after, number_timed_after
 from khop.sampling.ownership import Ownership
+from khop.sampling.request import Seeds
+from khop.sampling.routes import Route, Routes
 from khop.structure.ids import id_limit
 
 _Result = TypeVar("_Result")
@@ -24,70 +25,106 @@ _FAILED = -1
 _group_ids = dispatched(routing.group_ids)
 
 
-class Owned(NamedTuple):
-    """What a rank is to handle: by type, ``nodes`` (U,) and perhaps their ``times`` (U,)."""
-
-    nodes: list[Tensor]
-    times: list[Tensor] | None
-    route: Route
-
-
 class Team:
-    """This rank among those that share a graph with the node types ``ntypes``."""
+    """One rank alone. It owns every node, so its steps send nothing."""
+
+    def attempt(self, work: Callable[..., _Result], *args: Any) -> Steps[_Result]:
+        """Return ``work(*args)``. If it raises, so does the other ranks' next hand-over."""
+        yield from ()
+        return work(*args)
+
+    def hand_over_seeds(self, seeds: Seeds, merge: bool) -> Steps[tuple[Seeds, Routes | None]]:
+        """Do as ``hand_over`` with a batch's seeds, whose copies stay apart unless ``merge``."""
+        return self.hand_over(seeds)
+
+    def hand_over(
+        self, seeds: Seeds, repeating: bool = False
+    ) -> Steps[tuple[Seeds, Routes | None]]:
+        """Send ``seeds`` to their owners. Return those that this rank got, and the ways back.
+
+        A node is returned once, or once for each of its times, however many ranks sent it. With
+        ``repeating``, the copies among this rank's own ``seeds`` are merged too.
+        """
+        yield from ()
+        return seeds, None
+
+    def pool(self, ids: Sequence[Tensor | None], like: Tensor) -> Steps[Sequence[Tensor | None]]:
+        """Join each of ``ids`` (K,), which are such as ``like``, with those of the other ranks."""
+        yield from ()
+        return ids
+
+
+class AllRanks(Team):
+    """All ranks of ``torch.distributed``, on a graph with the node types ``ntypes``.
+
+    Args:
+        partition: As in ``Ownership``.
+    """
 
     def __init__(self, ntypes: Sequence[str], partition: Any = None) -> None:
         self.ntypes, self.rank, self.size = list(ntypes), own_rank(), world_size()
         self._ownership = Ownership(self.rank, self.size, partition)
 
     def attempt(self, work: Callable[..., _Result], *args: Any) -> Steps[_Result]:
-        """Return ``work(*args)``. If it raises, so does the other ranks' next ``hand_over``."""
+        """See ``Team.attempt``."""
         try:
             return work(*args)
         except Exception as error:
             return (yield from self.give_up(error))
 
     def give_up(self, error: Exception) -> Steps[Any]:
-        """Raise ``error``, and make the other ranks' next ``hand_over`` raise."""
+        """Raise ``error``, and make the other ranks' next hand-over raise."""
         yield _counts([[_FAILED] * self.size] * len(self.ntypes))
         raise error
 
-    def hand_over(
-        self,
-        nodes: Sequence[Tensor],
-        times: Sequence[Tensor] | None = None,
-        merge: bool = True,
-        repeating: bool = False,
-    ) -> Steps[Owned]:
-        """Send the ``nodes`` (K,) of each type, which are in range, to their owners.
+    def hand_over_seeds(self, seeds: Seeds, merge: bool) -> Steps[tuple[Seeds, Routes | None]]:
+        """See ``Team.hand_over_seeds``."""
+        if seeds.times is not None:
+            # Times travel as their bits, and a rank without seeds cannot know their dtype.
+            floats = [
+                [int(len(at) > 0 and at.is_floating_point())] * self.size for at in seeds.times
+            ]
+            dtype = (
+                torch.float64 if any(map(any, (yield from _swap_counts(floats)))) else torch.int64
+            )
+            seeds = seeds._replace(times=[at.to(dtype) for at in seeds.times])
+        return (yield from self._send(seeds, merge, merge))
 
-        Args:
-            times: A time (K,) for each node. A node is then handled once for each of its times.
-            merge: Handle a node once, however many ranks send it.
-            repeating: Also merge the repeats among this rank's own ``nodes``.
-        """
-        items = [ids.long() for ids in nodes]
+    def hand_over(
+        self, seeds: Seeds, repeating: bool = False
+    ) -> Steps[tuple[Seeds, Routes | None]]:
+        """See ``Team.hand_over``."""
+        return (yield from self._send(seeds, True, repeating))
+
+    def pool(self, ids: Sequence[Tensor | None], like: Tensor) -> Steps[Sequence[Tensor | None]]:
+        """See ``Team.pool``."""
+        return (yield from from_all([like[:0] if own is None else own for own in ids]))
+
+    def _send(self, seeds: Seeds, merge: bool, repeating: bool) -> Steps[tuple[Seeds, Routes]]:
+        # An item is an id, or a row of an id and the bits of its time.
+        items, times = [ids.long() for ids in seeds.nodes], seeds.times
         if times is not None:
             items = [
-                torch.stack([ids, _bits(at).to(ids.device)], 1)
+                torch.stack([ids, at.view(torch.int64)], 1)
                 for ids, at in zip(items, times, strict=True)
             ]
         spreads: Sequence[Tensor | None] = [None] * len(items)
         if repeating:
-            items, spreads = map(list, zip(*map(_distinct, items), strict=True))
+            items, spreads = map(list, zip(*[_merged(own[:0], own) for own in items], strict=True))
         own, far, asked = zip(*[self._sort(*typed) for typed in enumerate(items)], strict=True)
         served = yield from _swap_counts(asked)
         sent = map(kernels.gather_rows, items, far)
         arrived = yield Swap(list(map(Parcel, sent, asked, served)))
-        owned, route = [], {}
+        owned, routes = [], {}
         for index, ntype in enumerate(self.ntypes):
-            handled, serves = _joined(
-                kernels.gather_rows(items[index], own[index]), arrived[index], merge
-            )
+            kept = kernels.gather_rows(items[index], own[index])
+            handled, serves = (_merged if merge else _chained)(kept, arrived[index])
             traffic = (asked[index], served[index], len(handled), spreads[index])
-            route[ntype] = Lane(own[index], far[index], serves, *traffic)
+            routes[ntype] = Route(own[index], far[index], serves, *traffic)
             owned.append(handled)
-        ids = [_ids(rows).to(like.dtype) for rows, like in zip(owned, nodes, strict=True)]
-        return Owned(ids, None if times is None else list(map(_times, owned, times)), route)
+        nodes = [_ids(rows).to(like.dtype) for rows, like in zip(owned, seeds.nodes, strict=True)]
+        times = times and [rows[:, 1].contiguous().view(times[0].dtype) for rows in owned]
+        return Seeds(nodes, times, None, seeds.unrepeated if merge else frozenset()), routes
 
     def _sort(self, ntype: int, items: Tensor) -> tuple[Tensor, Tensor, list[int]]:
         """Return the places of this rank's items, of the others by rank, and their counts."""
@@ -122,37 +159,24 @@ def _swap_counts(sent: Sequence[list[int]]) -> Steps[list[list[int]]]:
     return received
 
 
-def _joined(own: Tensor, arrived: Tensor, merge: bool) -> tuple[Tensor, Tensor]:
+def _chained(own: Tensor, arrived: Tensor) -> tuple[Tensor, Tensor]:
+    """Return ``own`` followed by all the items that ``arrived``, and where each of those stands."""
+    places = torch.arange(len(own), len(own) + len(arrived), device=own.device)
+    return torch.cat([own, arrived]), places
+
+
+def _merged(own: Tensor, arrived: Tensor) -> tuple[Tensor, Tensor]:
     """Return ``own`` followed by the new items that ``arrived``, and where each of those stands."""
-    if not merge:
-        places = torch.arange(len(own), len(own) + len(arrived), device=own.device)
-        return torch.cat([own, arrived]), places
-    if own.ndim == 2:
-        items, places = _distinct(torch.cat([own, arrived]))
-        return items, places[len(own) :]
-    bound = max(id_limit(own, "nodes"), id_limit(arrived, "nodes"))
-    items, (places,) = number_after(own, [arrived], bound)
-    return items, places
-
-
-def _distinct(items: Tensor) -> tuple[Tensor, Tensor]:
-    """Number ids (K,), or ids with times (K, 2), by first appearance."""
-    keys = items
-    if items.ndim == 2:
-        nodes, moments = (column.unique(return_inverse=True)[1] for column in items.T)
-        keys = nodes * id_limit(moments, "times") + moments
-    distinct, (places,) = kernels.relabel_ids(keys[:0], [keys], id_limit(keys, "nodes"))
-    return items.new_empty((len(distinct), *items.shape[1:])).index_copy_(0, places, items), places
+    ids = [_ids(own), _ids(arrived)]
+    bound = max(id_limit(nodes, "nodes") for nodes in ids)
+    if own.ndim == 1:
+        items, (places,) = number_after(own, [arrived], bound)
+        return items, places
+    nodes, bits, (places,) = number_timed_after(
+        ids, [rows[:, 1].contiguous() for rows in (own, arrived)], bound
+    )
+    return torch.stack([nodes, bits], 1), places
 
 
 def _ids(items: Tensor) -> Tensor:
     return items if items.ndim == 1 else items[:, 0].contiguous()
-
-
-def _bits(times: Tensor) -> Tensor:
-    return times.double().view(torch.int64) if times.is_floating_point() else times.long()
-
-
-def _times(items: Tensor, like: Tensor) -> Tensor:
-    bits = items[:, 1].contiguous()
-    return (bits.view(torch.float64) if like.is_floating_point() else bits).to(like.dtype)

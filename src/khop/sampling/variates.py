@@ -9,13 +9,12 @@ from khop.kernels.reference import labor
 from khop.sampling.request import ALL_EDGES, Picks, Request
 from khop.sampling.weights import refuse_weights
 from khop.storage import take_rows
-from khop.structure import Compressed
 from khop.structure.ids import INT32_MAX, id_limit
 
 _pick_by_variate = dispatched(labor.pick_by_variate)
 _fit_chances = dispatched(labor.fit_chances)
 # A weight this much below the largest counts as that small, so that its square is still above 0.
-_LEAST_SHARE = 1e-100
+_LEAST_RATIO = 1e-100
 
 
 def keep_by_variate(
@@ -38,7 +37,7 @@ def pick_labor(
     if request.fanout == ALL_EDGES:
         request = request._replace(fanout=INT32_MAX)
     if request.fanout and (weights is not None or rounds):
-        weights = _shares(weights, neighbors, request.weight)
+        weights = _relative(weights, neighbors, request.weight)
         distinct, labels = neighbors[:0], neighbors
         if rounds:
             bound = id_limit(neighbors, "neighbors")
@@ -52,19 +51,26 @@ def pick_labor(
     return picks, take_rows(weights, entries) / take_rows(chances, entries)
 
 
-def _shares(weights: Tensor | None, neighbors: Tensor, name: str | None) -> Tensor:
+def _relative(weights: Tensor | None, neighbors: Tensor, name: str | None) -> Tensor:
     if weights is None or not len(weights):
         return torch.ones_like(neighbors, dtype=torch.float64)
     weights = weights.double()
     least, largest = weights.aminmax()
     if not (least >= 0 and largest.isfinite()):
         refuse_weights(weights, name)
-    return (weights / largest).clamp_(min=_LEAST_SHARE).where(weights > 0, 0)
+    return (weights / largest).clamp_(min=_LEAST_RATIO).where(weights > 0, 0)
 
 
-def averaging_one(picks: Picks, values: Tensor) -> Tensor:
-    """Scale the ``values`` (E,) of each seed's edges so that their mean is 1."""
+def pick_with_importances(
+    eligible: Picks, weights: Tensor | None, request: Request, rounds: int
+) -> Picks:
+    """Do as ``pick_labor``, with its ratios as importances whose mean is 1 for each seed."""
+    picks, ratios = pick_labor(eligible, weights, request, rounds)
+    if ratios is None:
+        return picks
     counts = picks.indptr.diff()
-    rows = Compressed(picks.indptr.to(picks.neighbors.dtype), picks.neighbors, None).rows()
-    sums = values.new_zeros(len(counts)).index_add_(0, rows, values)
-    return values * take_rows(counts / sums, rows)
+    rows = picks.for_each_edge(torch.arange(len(counts), device=counts.device))
+    sums = ratios.new_zeros(len(counts)).index_add_(0, rows, ratios)
+    is_wide = weights is not None and weights.dtype == torch.float64
+    importances = ratios * take_rows(counts / sums, rows)
+    return picks._replace(importances=importances if is_wide else importances.float())

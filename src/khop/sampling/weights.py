@@ -35,7 +35,7 @@ def as_scalars(values: Tensor, name: str) -> Tensor:
     """Return ``values`` (E,) or (E, 1) as contiguous real values (E,) without a gradient."""
     if values.shape[1:].numel() != 1 or values.is_complex():
         raise DGLError(
-            f"Feature {name!r} must hold one real number for each edge, "
+            f"Feature {name!r} must hold one real number for each row, "
             f"not {values.dtype} in the shape {tuple(values.shape)}."
         )
     if values.ndim == 1 and not values.requires_grad:

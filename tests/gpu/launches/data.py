@@ -13,6 +13,7 @@ def launch_all(device):
         relabel,
         slicing,
         slots,
+        temporal,
         weighted,
     )
 
@@ -30,6 +31,8 @@ def launch_all(device):
     ranked.variates_of(indices, 1, 2, 0.5)
     for replace in (False, True):
         weighted.pick_weighted(indptr, weights, rows, 5, replace, 1)
+    temporal.find_spans(indptr, indices.long(), rows, rows, None, 5)
+    temporal.find_spans(indptr, weights, rows, weights[:3], weights[:3], 90)
     gather.gather_rows(indices, rows)
     gather.gather_rows(weights.view(3, 30), rows)
     slots.find(*(rows.repeat(8).view(3, 8) for _ in range(2)), rows, 1)

@@ -1,4 +1,4 @@
-"""One rank's share of the edges of a layer that several ranks sampled together."""
+"""One rank's edges of a layer that several ranks sampled together."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,11 +9,11 @@ from typing_extensions import Self
 from khop.collectives import Steps
 from khop.core import DGLGraph
 from khop.errors import DGLError
-from khop.sampling.lanes import Route, summed_over_ranks
+from khop.sampling.routes import Routes, summed_over_ranks
 from khop.structure import Relation
 
 
-class Share(Relation):
+class PartialRelation(Relation):
     """All the edges into a rank's own nodes. Its sources have further edges on other ranks."""
 
     is_share = True
@@ -22,14 +22,14 @@ class Share(Relation):
     @classmethod
     def of(cls, relation: Relation, out_degrees: Tensor | None) -> Self:
         """Return ``relation`` with the ``out_degrees`` (num_src,) of the whole layer, if known."""
-        share = cls(relation.layout, *relation.arrays, relation.num_src, relation.num_dst)
-        share._cache.update(relation._formats())
-        share._out_degrees = None if out_degrees is None else out_degrees.to(relation.arrays[1])
-        return share
+        partial = cls(relation.layout, *relation.arrays, relation.num_src, relation.num_dst)
+        partial._cache.update(relation._formats())
+        partial._out_degrees = None if out_degrees is None else out_degrees.to(relation.arrays[1])
+        return partial
 
     def __reduce__(self) -> tuple[Any, ...]:
         build, arguments = super().__reduce__()
-        return Share.of, (build(*arguments), self._out_degrees)
+        return PartialRelation.of, (build(*arguments), self._out_degrees)
 
     def degrees(self, of_source: bool) -> Tensor:
         """Return the out-degrees (num_src,) or the in-degrees (num_dst,) in the whole layer."""
@@ -43,27 +43,29 @@ class Share(Relation):
         return self._out_degrees
 
     def mapped(self, move: Callable[[Tensor], Tensor]) -> Relation:
-        """Return the share with ``move`` applied to its arrays."""
+        """Return the edges with ``move`` applied to their arrays."""
         degrees = self._out_degrees
         return self.of(super().mapped(move), None if degrees is None else move(degrees))
 
     def only(self, layouts: tuple[str, ...]) -> Relation:
-        """Return the share in just ``layouts``."""
+        """Return the edges in just ``layouts``."""
         return self.of(super().only(layouts), self._out_degrees)
 
     def subset(self, eids: Tensor) -> Relation:
-        """Return the edges ``eids`` (K,), as a share whose out-degrees are unknown."""
+        """Return the edges ``eids`` (K,), whose out-degrees in the whole layer are unknown."""
         return self.of(super().subset(eids), None)
 
 
-def as_shares(blocks: Sequence[DGLGraph], sources: Sequence[Route]) -> Steps[list[DGLGraph]]:
+def with_whole_degrees(
+    blocks: Sequence[DGLGraph], sources: Sequence[Routes]
+) -> Steps[list[DGLGraph]]:
     """Return ``blocks`` with whole out-degrees, given the routes that lead to their ``sources``."""
-    lanes, counts = [], []
-    for block, route in zip(blocks, sources, strict=True):
-        lanes += [route[src] for src, _, _ in block._schema.etypes]
+    routes, counts = [], []
+    for block, by_type in zip(blocks, sources, strict=True):
+        routes += [by_type[src] for src, _, _ in block._schema.etypes]
         counts += [relation.degrees(True).long() for relation in block._relations]
-    totals = iter((yield from summed_over_ranks(lanes, counts)))
+    totals = iter((yield from summed_over_ranks(routes, counts)))
     return [
-        block._derive([Share.of(relation, next(totals)) for relation in block._relations])
+        block._derive([PartialRelation.of(relation, next(totals)) for relation in block._relations])
         for block in blocks
     ]
