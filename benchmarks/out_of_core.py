@@ -26,7 +26,7 @@ def generate(path, nodes, degree, width):
     """Write a graph whose sources are uniform, which leaves caches nothing to favour."""
     features = {"x": Scheme((width,), torch.float32), "y": Scheme((), torch.int64)}
     entities = (Entity((0, nodes), features),), (Entity((0, nodes * degree), {}),)
-    layout = Layout("graph", "none", 1, khop.graph(([], []))._schema, *entities)
+    layout = Layout("graph", "none", 1, khop.graph(([], []))._contents.schema, *entities)
     sizes = [min(PIECE, nodes - start) for start in range(0, nodes, PIECE)]
     with FolderWriter(path, layout) as writer:
         indptr, sources, _ = files = writer.edge_files(0, 0, halo_size=0)

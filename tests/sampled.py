@@ -91,7 +91,15 @@ def plain(batch):
     """Return all that a batch holds as nested lists, to compare with ``==``."""
     if isinstance(batch, khop.DGLGraph):
         edges = [batch.edges(etype=etype) for etype in batch.canonical_etypes]
-        return plain([edges, [dict(frame) for frame in batch._node_frames + batch._edge_frames]])
+        return plain(
+            [
+                edges,
+                [
+                    dict(frame)
+                    for frame in batch._contents.node_frames + batch._contents.edge_frames
+                ],
+            ]
+        )
     if isinstance(batch, dict):
         return {key: plain(value) for key, value in batch.items()}
     if isinstance(batch, torch.Tensor):

@@ -1,13 +1,14 @@
-"""Run this file to rewrite ``public_names.txt``. What was released must never leave it."""
+"""Run this file to rewrite both lists of names. What was released must never leave them."""
 
 import importlib
 import inspect
 import pathlib
 
-import dgl  # noqa: F401  (it adds the old methods to the graph class)
 import khop
+from dgl._tables import MODULES  # Importing dgl also adds the old methods to the graph class.
 
 LISTING = pathlib.Path(__file__).with_name("public_names.txt")
+DGL_LISTING = LISTING.with_name("dgl_names.txt")
 
 
 def public_values():
@@ -39,6 +40,16 @@ def listing():
     return sorted({line_of(name, value) for name, value in public_values()})
 
 
+def dgl_listing():
+    """Return a line for each of DGL's module paths, with the names in it."""
+    modules = {path: importlib.import_module(path) for path in sorted(MODULES)}
+    return [" ".join([f"{path}:", *sorted(module.__all__)]) for path, module in modules.items()]
+
+
+def test_the_names_of_dgl_are_those_listed():
+    assert dgl_listing() == DGL_LISTING.read_text().splitlines()
+
+
 def test_the_public_names_are_those_listed():
     assert listing() == LISTING.read_text().splitlines()
 
@@ -55,3 +66,4 @@ def test_public_functions_and_classes_have_docstrings():
 
 if __name__ == "__main__":
     LISTING.write_text("\n".join(listing()) + "\n")
+    DGL_LISTING.write_text("\n".join(dgl_listing()) + "\n")

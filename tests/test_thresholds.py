@@ -210,9 +210,9 @@ def test_buckets_on_both_sides_of_a_byte(count, tmp_path, monkeypatch):
     monkeypatch.setattr(adjacency, "row_ranges", lambda *_: [(n, n + 1) for n in range(count)])
     nodes = torch.arange(count)
     g = khop.graph((nodes, nodes.roll(1)))
-    layout = SimpleNamespace(nodes=[SimpleNamespace(total=count)], schema=g._schema)
+    layout = SimpleNamespace(nodes=[SimpleNamespace(total=count)], schema=g._contents.schema)
     with (tmp_path / "scratch").open("w+b") as scratch:
-        found, _ = adjacency.sort_neighbors(layout, g._relations, scratch, lambda *_: None)
+        found, _ = adjacency.sort_neighbors(layout, g._contents.relations, scratch, lambda *_: None)
     assert (
         found.neighbors.tolist()
         == torch.stack([nodes.roll(1), nodes.roll(-1)], 1).flatten().tolist()

@@ -23,9 +23,14 @@ _FAILED = -1
 _step_groups: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
-def world_size(group: Any = None) -> int:
+def has_group() -> bool:
+    """Say whether this process has joined a group of ``torch.distributed``."""
+    return dist.is_available() and dist.is_initialized()
+
+
+def world_size() -> int:
     """Return the number of ranks, which is 1 outside ``torch.distributed``."""
-    return dist.get_world_size(group) if dist.is_available() and dist.is_initialized() else 1
+    return dist.get_world_size() if has_group() else 1
 
 
 def own_rank() -> int:
@@ -57,14 +62,6 @@ def summed(values: Tensor) -> Tensor:
     return total.to(values.device)
 
 
-def all_to_all(values: Tensor, sent: list[int], received: list[int], group: Any = None) -> Tensor:
-    """Send the next ``sent[r]`` of ``values`` (K, ...) to rank r; return what came, by rank."""
-    outgoing = values.detach().to(_wire_device(values.device, group)).contiguous()
-    incoming = outgoing.new_empty((sum(received), *values.shape[1:]))
-    dist.all_to_all_single(incoming, outgoing, received, sent, group=group)
-    return incoming.to(values.device)
-
-
 class Delivery:
     """One rank's side of sending items to the ranks ``owners`` (K,), which are in range.
 
@@ -73,33 +70,30 @@ class Delivery:
         received: How many come from each.
     """
 
-    def __init__(self, owners: Tensor, group: Any = None) -> None:
-        self._group = group
+    def __init__(self, owners: Tensor) -> None:
         ascending, self._order = owners.sort(stable=True)
-        ranks = torch.arange(world_size(group) + 1, dtype=owners.dtype, device=owners.device)
-        self.sent, self.received = _swap_counts(torch.searchsorted(ascending, ranks).diff(), group)
-        if _FAILED in self.received:
-            raise DGLError(f"Rank {self.received.index(_FAILED)} was given bad input.")
+        ranks = torch.arange(world_size() + 1, dtype=owners.dtype, device=owners.device)
+        self.sent = torch.searchsorted(ascending, ranks).diff().tolist()
+        (self.received,) = carried_out(swap_counts([self.sent], "was given bad input"))
 
     def send(self, values: Tensor) -> Tensor:
         """Send ``values`` (K, ...), and return those (R, ...) sent here, in the order of ranks."""
-        ordered = values[self._order.to(values.device)]
-        return all_to_all(ordered, self.sent, self.received, self._group)
+        ordered = values.detach()[self._order.to(values.device)]
+        return Swap([Parcel(ordered, self.sent, self.received)]).start().wait()[0]
 
     def answer(self, values: Tensor) -> Tensor:
         """Reply with ``values`` (R, ...), and return the replies (K, ...) to this rank's items."""
-        replies = all_to_all(values, self.received, self.sent, self._group)
+        (replies,) = Swap([Parcel(values.detach(), self.received, self.sent)]).start().wait()
         return torch.empty_like(replies).index_copy_(0, self._order.to(values.device), replies)
 
 
 @contextlib.contextmanager
-def failing_together(group: Any = None) -> Iterator[None]:
+def failing_together() -> Iterator[None]:
     """Guard the checks before a ``Delivery``: if they fail here, it raises on the other ranks."""
     try:
         yield
     except DGLError:
-        if world_size(group) > 1:
-            _swap_counts(torch.full((world_size(group),), _FAILED), group)
+        failed_counts(1).start().wait()
         raise
 
 
@@ -173,6 +167,23 @@ def carried_out(steps: Steps[_Result], group: Any = None) -> _Result:
         return end.value
 
 
+def swap_counts(sent: Sequence[list[int]], failure: str) -> Steps[list[list[int]]]:
+    """Send rank r the r-th count of each list in ``sent``, and return the lists that arrive.
+
+    If a rank sent ``failed_counts`` instead, raise an error that says its ``failure``.
+    """
+    (arrived,) = yield _counts(sent)
+    received = arrived.T.tolist()
+    if _FAILED in received[0]:
+        raise DGLError(f"Rank {received[0].index(_FAILED)} {failure}.")
+    return received
+
+
+def failed_counts(num_lists: int) -> Swap:
+    """Return the swap by which a rank that has failed takes part in ``swap_counts``."""
+    return _counts([[_FAILED] * world_size()] * num_lists)
+
+
 def agree(facts: Mapping[str, int], *numbers: int) -> list[list[int]]:
     """Return each rank's ``numbers``; raise on all ranks if they differ in one of ``facts``."""
     ones = [1] * world_size()
@@ -193,10 +204,9 @@ def _in_bytes(parcel: Parcel, counts: list[int]) -> list[int]:
     return [count * row for count in counts]
 
 
-def _swap_counts(sent: Tensor, group: Any) -> list[list[int]]:
-    # The back end's first choice of device, since a failing rank has no tensor to go by.
-    sent, ones = sent.to(_wire_device(torch.device("cpu"), group)), [1] * len(sent)
-    return torch.stack([sent, all_to_all(sent, ones, ones, group)]).tolist()
+def _counts(sent: Sequence[list[int]]) -> Swap:
+    ones = [1] * len(sent[0])
+    return Swap([Parcel(torch.tensor(sent, device="cpu").T, ones, ones)])
 
 
 def _wire_device(device: torch.device, group: Any) -> torch.device:

@@ -3,17 +3,23 @@
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from khop.core import NID, DGLGraph
-from khop.core.base import by_type
+from khop.core import DGLGraph
 from khop.core.frame import as_column
-from khop.dataloading import NeighborSampler
+from khop.dataloading.sweep import (
+    BlockFunction,
+    Results,
+    Sweep,
+    by_node_type,
+    cut_into_runs,
+    work_of,
+)
 from khop.errors import DGLError
 from khop.io.claims import writing
 from khop.io.files import PathLike
@@ -23,13 +29,11 @@ from khop.structure.checked import as_count
 
 __all__ = ["infer_by_layer"]
 
-Layer = Callable[[DGLGraph, Any], Any]
-
 
 @torch.no_grad()
 def infer_by_layer(
     graph: DGLGraph,
-    layers: Iterable[Layer],
+    layers: Iterable[BlockFunction],
     features: Any,
     *,
     batch_edges: int = 500_000,
@@ -57,42 +61,35 @@ def infer_by_layer(
     """
     if graph.is_block or not as_count(batch_edges, "batch_edges"):
         raise DGLError('Inference needs a whole graph, not a block, and a positive "batch_edges".')
-    typed, inputs = isinstance(features, Mapping), {}
-    for ntype, table in by_type(features).items():
-        name = graph.ntypes[graph.get_ntype_id(ntype)]
-        as_column(f"features of {name}", table, graph.num_nodes(name))
-        inputs[name] = table if isinstance(table, Feature) else TensorFeature(table)
-    for layer in layers:
-        outputs: dict[str, Feature] = {}
-        for ntype, nodes, block in _blocks(graph, batch_edges):
-            x = {
-                name: table.read(block.srcnodes[name].data[NID]).to(device)
-                for name, table in inputs.items()
-            }
-            block = block.to(device)
-            result = layer(block, x).get(ntype) if typed else layer(block, x[ntype])
-            if result is not None:
-                as_column(f"results for {ntype}", result, len(nodes))
-                if ntype not in outputs:
-                    shape = (graph.num_nodes(ntype), *result.shape[1:])
-                    outputs[ntype] = _zeros(shape, result.dtype, folder)
-                outputs[ntype].write(nodes, result.cpu())
-        inputs = outputs
-    results = {ntype: table.read() for ntype, table in inputs.items()}
-    return results if typed else results[graph.ntypes[0]]
+    inputs = {}
+    for ntype, table in by_node_type(graph, features).items():
+        as_column(f"features of {ntype}", table, graph.num_nodes(ntype))
+        inputs[ntype] = table if isinstance(table, Feature) else TensorFeature(table)
+
+    def stored(ntype: str, results: Results) -> Feature | None:
+        output = None
+        for nodes, rows in results:
+            if output is None:
+                output = _zeros((graph.num_nodes(ntype), *rows.shape[1:]), rows.dtype, folder)
+            output.write(nodes.cpu(), rows.cpu())
+        return output
+
+    runs = {ntype: _runs(graph, ntype, batch_edges) for ntype in graph.ntypes}
+    sweep = Sweep(
+        graph,
+        runs,
+        lambda table, ids: table.read(ids),
+        stored,
+        isinstance(features, Mapping),
+        device,
+    )
+    results = {ntype: table.read() for ntype, table in sweep.apply(layers, inputs).items()}
+    return results if sweep.is_typed else results[graph.ntypes[0]]
 
 
-def _blocks(graph: DGLGraph, batch_edges: int) -> Iterator[tuple[str, Tensor, DGLGraph]]:
-    """Cut each node type into runs of ids with about equal work; yield each with its block."""
-    sampler = NeighborSampler([-1])
-    for type_id, ntype in enumerate(graph.ntypes):
-        work = torch.ones(graph.num_nodes(ntype), dtype=torch.int64, device=graph.device)
-        for relation, (_, dst) in zip(graph._relations, graph._schema.ends, strict=True):
-            if dst == type_id:
-                work += relation.degrees(False)
-        sizes = (work.cumsum_(0) // batch_edges).unique_consecutive(return_counts=True)[1]
-        for nodes in graph.nodes(ntype).split(sizes.tolist() or [0]):
-            yield ntype, nodes.cpu(), sampler.sample(graph, {ntype: nodes})[2][0]
+def _runs(graph: DGLGraph, ntype: str, batch_edges: int) -> list[Tensor]:
+    nodes = graph.nodes(ntype)
+    return cut_into_runs(nodes, work_of(graph, ntype, nodes).cumsum_(0), batch_edges) or [nodes]
 
 
 def _zeros(shape: tuple[int, ...], dtype: torch.dtype, folder: PathLike | None) -> Feature:

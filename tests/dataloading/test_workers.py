@@ -12,7 +12,7 @@ import torch
 import khop
 from khop import dataloading
 from khop.dataloading import DataLoader, NeighborSampler
-from khop.dataloading.prefetcher import prefetched
+from khop.loading.prefetcher import prefetched
 from sampled import plain, random_graph, typed_graph
 from user_samplers import Blocks, Echo, Failing
 

@@ -159,7 +159,7 @@ def check_uneven_shares(g, _):
     distributed.node_split(torch.zeros(300), book)
     for drop in (False, True):
         loader = DistNodeDataLoader(g, own, NeighborSampler([1]), batch_size=7, drop_last=drop)
-        seen = job.exchange("test", [seeds.tolist() for _, seeds, _ in loader])
+        seen = job.all_gather("test", [seeds.tolist() for _, seeds, _ in loader])
         assert {len(batches) for batches in seen} == {len(loader)}
         nodes = {node for batches in seen for batch in batches for node in batch}
         assert len(nodes) >= 12 if drop else nodes == set(range(40))

@@ -12,10 +12,10 @@ import threading
 import pytest
 
 import hosts
+from dgl._legacy import roster
 from distributed.launching import ENVIRONMENT, PATIENT, exit_codes, started
 from distributed.scenarios import serve_or_train
 from khop import DGLError, DGLWarning, distributed
-from khop.distributed import roster
 
 pytestmark = PATIENT
 FOLDER = pathlib.Path(__file__).parents[1] / "partition" / "files" / "dgl" / "1.1.3"

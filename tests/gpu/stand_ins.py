@@ -95,7 +95,7 @@ class Streams:
     @contextlib.contextmanager
     def installed(self):
         """Make the loaders treat the CPU as a device with these streams."""
-        from khop.dataloading import transfer
+        from khop.loading import transfer
 
         transfer._side_stream.cache_clear()
         made = mock.Mock(side_effect=[self.side])

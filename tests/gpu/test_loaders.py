@@ -45,7 +45,9 @@ def graph(typed=False):
 def plain(batch, device):
     """Return all of a batch, which must be on ``device``, as CPU tensors in containers."""
     if isinstance(batch, DGLGraph):
-        frames = [dict(frame) for frame in (*batch._node_frames, *batch._edge_frames)]
+        frames = [
+            dict(frame) for frame in (*batch._contents.node_frames, *batch._contents.edge_frames)
+        ]
         batch = [frames, [batch.edges(etype=etype) for etype in batch.canonical_etypes]]
     if isinstance(batch, dict):
         return {key: plain(value, device) for key, value in batch.items()}

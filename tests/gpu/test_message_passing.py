@@ -112,8 +112,10 @@ def test_typed_products(gpu, dtype):
 def test_attention(gpu, score, keys, dtype, degrees):
     def attend(graph, src, dst, extra, weights=None):
         if score == "gatv2":
-            return attention(graph._relation(), score, 0.2, src, dst, None, extra)[0]
-        return attention(graph._relation(), score, 0.2, src, dst, extra, None, weights, 0.3, True)
+            return attention(graph._contents.relation(), score, 0.2, src, dst, None, extra)[0]
+        return attention(
+            graph._contents.relation(), score, 0.2, src, dst, extra, None, weights, 0.3, True
+        )
 
     shapes = [(NUM_SRC, 3, keys), (len(degrees), 3, keys)]
     shapes += [(3, keys)] if score == "gatv2" else [(NUM_SRC, 3, 5), (sum(degrees),)]
@@ -138,7 +140,7 @@ def test_all_relations_share_a_launch(gpu, message):
 
 
 def everything(graph, x):
-    out = attention(graph._relation(), "dot", 1.0, x, ops.copy_u_max(graph, x))[0]
+    out = attention(graph._contents.relation(), "dot", 1.0, x, ops.copy_u_max(graph, x))[0]
     return ops.u_mul_e_sum(graph, x, ops.edge_softmax(graph, ops.u_dot_v(graph, x, out)))
 
 
@@ -199,4 +201,4 @@ def test_offsets_beyond_32_bits(gpu):
     assert (ops.copy_u_sum(graph, x) == 2).all()
     assert (ops.copy_u_max(graph, x) == 2).all()
     assert ops.u_dot_v(graph, x, x[-1:]).item() == 256
-    assert (attention(graph._relation(), "dot", 1.0, x, x[-1:])[0] == 2).all()
+    assert (attention(graph._contents.relation(), "dot", 1.0, x, x[-1:])[0] == 2).all()

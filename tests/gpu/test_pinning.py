@@ -105,7 +105,7 @@ def test_a_pinned_graph_is_sampled_where_it_is(gpu, is_locked):
     assert frontier.device == gpu and frontier.edges()[0].tolist() == [0, 2]
     assert frontier.ndata["x"].data_ptr() == x.data_ptr()
     # The format that sampling needed was built on the host.
-    indices = g._relations[0].csc().indices
+    indices = g._contents.relations[0].csc().indices
     assert indices.is_cpu and is_locked(indices)
     assert not pickle.loads(pickle.dumps(g)).is_pinned()
     with pytest.raises(DGLError, match="unpin"):
@@ -125,7 +125,7 @@ def test_ranks_pin_one_shared_copy_of_a_graph(gpu, is_locked):
     seeds = torch.tensor([2], device=gpu)
     assert opened.sample_neighbors(seeds, 1).edges()[0].tolist() == [1]
     # A write in either direction shows that no page became private.
-    opened._relations[0].csc().indices[1] = 0
+    opened._contents.relations[0].csc().indices[1] = 0
     assert owner.edges()[0].tolist() == [0, 0]
 
 

@@ -10,8 +10,8 @@ import khop
 from gpu.harness import DEVICE, needs_cuda
 from gpu.stand_ins import Streams
 from khop import dataloading as dl
-from khop.dataloading.prefetcher import prefetched
-from khop.dataloading.transfer import overlapped
+from khop.loading.prefetcher import prefetched
+from khop.loading.transfer import overlapped
 from khop.storage import CachedFeature, TensorFeature
 
 CPU = torch.device("cpu")
@@ -87,7 +87,7 @@ def test_a_loader_stages_structure_ids_and_features(streams, threaded):
         x, ids = blocks[0].srcdata["x"], blocks[0].srcdata[khop.NID]
         assert x.equal(g.ndata["x"][inputs]) and ids.equal(inputs)
         staged = {buffer.data_ptr(): stream for buffer, stream in streams.buffers}
-        for array in (x, ids, inputs, outputs, *blocks[1]._relations[0].arrays[:2]):
+        for array in (x, ids, inputs, outputs, *blocks[1]._contents.relations[0].arrays[:2]):
             assert staged[array.data_ptr()] is streams.side
             assert streams.is_shared(array, streams.main)
 

@@ -1,6 +1,6 @@
 """Loaders whose batches, for a fixed seed, must stay those of the first release.
 
-The files in ``files`` are what this program wrote when it ran on that release:
+All of ``files`` but ``pipeline.json`` is what this program wrote when it ran on that release:
 
     python -m loading.recorded FOLDER
 """

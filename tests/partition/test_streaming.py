@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import khop
+from khop.cutting.assign import method_in_memory
 from khop.partition import dealing, partition_graph, pieces, streaming, write
 from khop.partition.adjacency import sort_neighbors
-from khop.partition.assign import method_in_memory
 from khop.partition.folder import Folder, FolderWriter
 from khop.tables import GraphFolder, import_tables, partition_folder
 from partitioned import assert_same, plain_graph, real_graph, typed_graph
@@ -93,7 +93,9 @@ def test_neighbours_are_sorted_on_disk(tmp_path, make):
     partition_graph(g, "g", 1, tmp_path)
     with (tmp_path / "scratch").open("w+b") as scratch:
         layout = Folder(tmp_path / "g.json").layout
-        (indptr, neighbors, _), degrees = sort_neighbors(layout, g._relations, scratch, print)
+        (indptr, neighbors, _), degrees = sort_neighbors(
+            layout, g._contents.relations, scratch, print
+        )
     flat = khop.to_homogeneous(g)
     edges = torch.stack(flat.edges(), 1)
     found = torch.stack([torch.repeat_interleave(indptr.diff()), neighbors], 1)

@@ -5,6 +5,7 @@ import torch
 
 import khop
 from khop import EID, ETYPE, NID
+from khop.cutting.assign import method_in_memory
 from khop.partition import (
     load_partition,
     load_partition_book,
@@ -12,7 +13,6 @@ from khop.partition import (
     partition_graph,
     partition_graph_with_halo,
 )
-from khop.partition.assign import method_in_memory
 from partitioned import assert_same, plain_graph, typed_graph, write_parts
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import EID, DGLGraph
+from khop.core import EID, DGLGraph, contents
 from khop.core.base import by_type
 from khop.sampling.links import without_edges
 
@@ -42,6 +42,6 @@ class EidExcluder:
             if index in given and len(values)
             else values
             for index, (frame, values) in enumerate(
-                zip(frontier._edge_frames, weights, strict=True)
+                zip(contents(frontier).edge_frames, weights, strict=True)
             )
         ]

@@ -5,6 +5,7 @@ from typing import Any
 
 import khop
 from khop import DGLGraph
+from khop.core import contents
 from khop.core.edge_data import read_edges
 
 
@@ -48,7 +49,7 @@ def to_homo(G: DGLGraph) -> DGLGraph:
     def common(frames: Sequence[Any]) -> list[str]:
         return [key for key in frames[0] if all(key in frame for frame in frames)]
 
-    return khop.to_homogeneous(G, common(G._node_frames), common(G._edge_frames))
+    return khop.to_homogeneous(G, common(contents(G).node_frames), common(contents(G).edge_frames))
 
 
 to_hetero = khop.to_heterogeneous

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from khop import DGLError, DGLGraph
+from khop.core import contents
 from khop.core.names import Etype
 
 
@@ -25,14 +26,13 @@ def _adjacency_matrix_scipy(
     return matrix
 
 
-_adj = DGLGraph.adj
-
-
 def _adj_of_any_age(self: DGLGraph, *args: Any, **kwargs: Any) -> Any:
     """Return ``adj(etype, eweight_name)``, or ``adj_external`` given the arguments of DGL 1.0."""
     if kwargs.keys() & {"transpose", "ctx", "scipy_fmt"} or (args and isinstance(args[0], bool)):
         return self.adj_external(*args, **kwargs)
-    return _adj(self, *args, **kwargs)
+    from khop.sparse.adjacency import adj
+
+    return adj(self, *args, **kwargs)
 
 
 def _edge_id(
@@ -89,6 +89,9 @@ _LEFT_OUT = {
 _METHODS: dict[str, Any] = {
     **{old: getattr(DGLGraph, new) for old, new in _RENAMED.items()},
     **{name: _refusal(name, advice) for name, advice in _LEFT_OUT.items()},
+    # Private in DGL too, but published programs read them.
+    "_node_frames": property(lambda self: contents(self).node_frames),
+    "_edge_frames": property(lambda self: contents(self).edge_frames),
     "adj": _adj_of_any_age,
     "adjacency_matrix": _adj_of_any_age,
     "adjacency_matrix_scipy": _adjacency_matrix_scipy,

@@ -14,6 +14,7 @@ import torch
 import torch.multiprocessing
 from torch import Tensor
 
+from khop.collectives import own_rank
 from khop.errors import DGLError
 
 __all__ = ["Process", "call_once_and_share", "shared_tensor", "thread_wrapped_func"]
@@ -44,7 +45,7 @@ def call_once_and_share(
     func: Callable[[], Tensor], shape: Sequence[int], dtype: torch.dtype, rank: int = 0
 ) -> Tensor:
     """Call ``func`` on one rank, and share the memory of its result with this host's ranks."""
-    is_owner = torch.distributed.get_rank() == rank
+    is_owner = own_rank() == rank
     token = _total(secrets.randbits(62) if is_owner else 0)
     path, size = os.path.join(_SHARED_FOLDER, f"khop-{token:x}"), math.prod(shape)
     with contextlib.ExitStack() as cleanup:

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, get_num_threads, set_num_threads
 
 from khop import EID, NID, DGLError, DGLGraph
+from khop.core import contents
 from khop.core.frame import Frame
+from khop.core.interface import set_contents
 from khop.structure.ids import to_integers
 
 __all__ = [
@@ -30,12 +32,12 @@ __all__ = [
 
 def prepare_tensor(g: DGLGraph, data: Any, name: str) -> Tensor:
     """Return ids as a tensor (K,) of the graph's id type, on its device. The range is unchecked."""
-    return g._ids(data, name, None)
+    return contents(g).ids(data, name, None)
 
 
 def prepare_tensor_dict(g: DGLGraph, data: Mapping[Any, Any], name: str) -> dict[Any, Tensor]:
     """Apply ``prepare_tensor`` to each value."""
-    return {key: g._ids(ids, f"{name}[{key!r}]", None) for key, ids in data.items()}
+    return {key: contents(g).ids(ids, f"{name}[{key!r}]", None) for key, ids in data.items()}
 
 
 def prepare_tensor_or_dict(g: DGLGraph, data: Any, name: str) -> Any:
@@ -77,14 +79,18 @@ def extract_node_subframes(
     graph: DGLGraph, nodes_or_device: Any, store_ids: bool = True
 ) -> list[Frame]:
     """Return each node type's features: all, those on a device, or those of a list of ids (K,)."""
-    return _subframes(graph, graph._node_frames, nodes_or_device, NID if store_ids else None)
+    return _subframes(
+        graph, contents(graph).node_frames, nodes_or_device, NID if store_ids else None
+    )
 
 
 def extract_edge_subframes(
     graph: DGLGraph, edges_or_device: Any, store_ids: bool = True
 ) -> list[Frame]:
     """Return the like of ``extract_node_subframes`` for each relation."""
-    return _subframes(graph, graph._edge_frames, edges_or_device, EID if store_ids else None)
+    return _subframes(
+        graph, contents(graph).edge_frames, edges_or_device, EID if store_ids else None
+    )
 
 
 def _subframes(g: DGLGraph, frames: list[Frame], choice: Any, id_key: str | None) -> list[Frame]:
@@ -98,7 +104,7 @@ def _subframes(g: DGLGraph, frames: list[Frame], choice: Any, id_key: str | None
     if len(choice) != len(frames):
         raise DGLError(f"The graph has {len(frames)} types, but there are ids for {len(choice)}.")
     return [
-        frame.take(g._ids(ids, "ids", frame.num_rows), id_key)
+        frame.take(contents(g).ids(ids, "ids", frame.num_rows), id_key)
         for frame, ids in zip(frames, choice, strict=True)
     ]
 
@@ -110,13 +116,13 @@ def set_new_frames(
     edge_frames: list[Frame] | None = None,
 ) -> None:
     """Replace the graph's features by frames from ``extract_*_subframes``, one for each type."""
-    nodes = graph._node_frames if node_frames is None else list(node_frames)
-    edges = graph._edge_frames if edge_frames is None else list(edge_frames)
-    for new, old in [(nodes, graph._node_frames), (edges, graph._edge_frames)]:
+    nodes = contents(graph).node_frames if node_frames is None else list(node_frames)
+    edges = contents(graph).edge_frames if edge_frames is None else list(edge_frames)
+    for new, old in [(nodes, contents(graph).node_frames), (edges, contents(graph).edge_frames)]:
         found, needed = ([frame.num_rows for frame in frames] for frames in (new, old))
         if found != needed:
             raise DGLError(f"The graph needs frames of {needed} rows, not {found}.")
-    graph._node_frames, graph._edge_frames = nodes, edges
+    set_contents(graph, contents(graph).with_frames(nodes, edges))
 
 
 class Index:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from khop.batching.alignment import alike, in_sorted_order
 from khop.convert.joining import as_tensor, joined_frame, joined_relation, with_rows
-from khop.core import DGLGraph, Frame, assemble
+from khop.core import DGLGraph, Frame, assemble, contents
 from khop.core.names import ALL, is_all
 from khop.errors import DGLError
 from khop.structure.relation import FORMATS
@@ -33,24 +33,25 @@ def batch(graphs: Iterable[DGLGraph], ndata: Any = ALL, edata: Any = ALL) -> DGL
     """
     members = alike(graphs, "batch")
     first = members[0]
-    node_counts = list(zip(*[graph._num_nodes for graph in members], strict=True))
+    node_counts = list(zip(*[contents(graph).num_nodes for graph in members], strict=True))
     starts = [[0, *itertools.accumulate(counts)] for counts in node_counts]
     totals = [offsets.pop() for offsets in starts]
-    parts = list(zip(*[graph._relations for graph in members], strict=True))
+    parts = list(zip(*[contents(graph).relations for graph in members], strict=True))
+    edge_counts = [[relation.num_edges for relation in relations] for relations in parts]
     result = assemble(
-        first._schema,
+        contents(first).schema,
         totals,
         [
             joined_relation(relations, starts[src], starts[dst], totals[src], totals[dst])
-            for relations, (src, dst) in zip(parts, first._schema.ends, strict=True)
+            for relations, (src, dst) in zip(parts, contents(first).schema.ends, strict=True)
         ],
-        first._idtype,
-        _batched_frames([graph._node_frames for graph in members], ndata, "ndata"),
-        _batched_frames([graph._edge_frames for graph in members], edata, "edata"),
+        first.idtype,
+        _batched_frames([contents(graph).node_frames for graph in members], ndata, "ndata"),
+        _batched_frames([contents(graph).edge_frames for graph in members], edata, "edata"),
+        FORMATS,
+        _batch_sizes(first, node_counts, [contents(g).batch_nodes for g in members]),
+        _batch_sizes(first, edge_counts, [contents(g).batch_edges for g in members]),
     )
-    edge_counts = [[relation.num_edges for relation in relations] for relations in parts]
-    result._batch_nodes = _batch_sizes(first, node_counts, [g._batch_nodes for g in members])
-    result._batch_edges = _batch_sizes(first, edge_counts, [g._batch_edges for g in members])
     return _in_common_formats(result, members)
 
 
@@ -80,12 +81,12 @@ def _batch_sizes(
                 for total, known in zip(totals, nested, strict=True)
                 for count in (known[type_id].tolist() if known else [total])
             ]
-        sizes[type_id] = as_tensor(totals, like._idtype, like._device)
+        sizes[type_id] = as_tensor(totals, like.idtype, like.device)
     return sizes
 
 
 def _in_common_formats(result: DGLGraph, members: list[DGLGraph]) -> DGLGraph:
-    common = set(FORMATS).intersection(*{graph._formats for graph in members})
+    common = set(FORMATS).intersection(*{contents(graph).formats for graph in members})
     return result.formats(list(common)) if 0 < len(common) < len(FORMATS) else result
 
 
@@ -101,15 +102,19 @@ def merge(graphs: Iterable[DGLGraph]) -> DGLGraph:
     """
     members = [in_sorted_order(graph) for graph in alike(graphs, "merge")]
     first, unshifted = members[0], [0] * len(members)
-    node_frames = list(map(_overlaid, zip(*[g._node_frames for g in members], strict=True)))
+    node_frames = list(
+        map(_overlaid, zip(*[contents(g).node_frames for g in members], strict=True))
+    )
     totals = [frame.num_rows for frame in node_frames]
     relations, edge_frames = [], []
-    for index, (src, dst) in enumerate(first._schema.ends):
-        parts = [graph._relations[index] for graph in members]
+    for index, (src, dst) in enumerate(contents(first).schema.ends):
+        parts = [contents(graph).relations[index] for graph in members]
         relations.append(joined_relation(parts, unshifted, unshifted, totals[src], totals[dst]))
-        frames = [graph._edge_frames[index] for graph in members]
+        frames = [contents(graph).edge_frames[index] for graph in members]
         edge_frames.append(joined_frame(with_rows(frames), frames[0].columns))
-    return assemble(first._schema, totals, relations, first._idtype, node_frames, edge_frames)
+    return assemble(
+        contents(first).schema, totals, relations, first.idtype, node_frames, edge_frames
+    )
 
 
 def _overlaid(frames: Sequence[Frame]) -> Frame:

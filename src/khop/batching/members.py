@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from khop.convert.joining import as_tensor
-from khop.core import DGLGraph, Frame
+from khop.core import DGLGraph, Frame, contents
 from khop.errors import DGLError
 from khop.structure import Relation, index_dtype
 
@@ -37,18 +37,22 @@ class Rows(NamedTuple):
             return Relation.from_csc(indptr, rows, None, total)
 
         # Keyed by value, since callers can change the sizes in place.
-        return self.graph._relations[0].cached(("members", total, *self.sizes.tolist()), build)
+        return (
+            contents(self.graph)
+            .relations[0]
+            .cached(("members", total, *self.sizes.tolist()), build)
+        )
 
 
 def node_rows(graph: DGLGraph, ntype: str | None) -> Rows:
     """Return the nodes of one type."""
-    frame = graph._node_frames[graph._schema.ntype_id(ntype)]
+    frame = contents(graph).node_frames[contents(graph).schema.ntype_id(ntype)]
     return Rows(graph, "node", frame, graph.batch_num_nodes(ntype))
 
 
 def edge_rows(graph: DGLGraph, etype: Any) -> Rows:
     """Return the edges of one relation."""
-    frame = graph._edge_frames[graph._schema.etype_id(etype)]
+    frame = contents(graph).edge_frames[contents(graph).schema.etype_id(etype)]
     return Rows(graph, "edge", frame, graph.batch_num_edges(etype))
 
 

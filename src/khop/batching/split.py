@@ -10,7 +10,7 @@ from torch import Tensor
 from khop.batching.alignment import in_sorted_order
 from khop.batching.members import checked_sizes
 from khop.convert.joining import spread
-from khop.core import EID, NID, DGLGraph, Frame, assemble
+from khop.core import EID, NID, DGLGraph, Frame, assemble, contents
 from khop.core.base import by_type
 from khop.errors import DGLError
 from khop.structure import Relation
@@ -36,20 +36,25 @@ def unbatch(g: DGLGraph, node_split: Any = None, edge_split: Any = None) -> list
         (tensor([0, 1]), tensor([1, 2]))
     """
     g = in_sorted_order(g)
-    schema, idtype = g._schema, g._idtype
+    schema, idtype = contents(g).schema, g.idtype
     nodes, edges = _member_sizes(g, node_split, edge_split)
     relations = [
         _split_relation(*relation.coo(), counts, nodes[src], nodes[dst])
-        for relation, counts, (src, dst) in zip(g._relations, edges, schema.ends, strict=True)
+        for relation, counts, (src, dst) in zip(
+            contents(g).relations, edges, schema.ends, strict=True
+        )
     ]
     members = zip(
         zip(*nodes, strict=True),
         zip(*relations, strict=True),
-        zip(*map(_split_frame, g._node_frames, nodes), strict=True),
-        zip(*map(_split_frame, g._edge_frames, edges), strict=True),
+        zip(*map(_split_frame, contents(g).node_frames, nodes), strict=True),
+        zip(*map(_split_frame, contents(g).edge_frames, edges), strict=True),
         strict=True,
     )
-    return [assemble(schema, counts, parts, idtype, *frames) for counts, parts, *frames in members]
+    return [
+        assemble(schema, counts, parts, idtype, node_frames, edge_frames)
+        for counts, parts, node_frames, edge_frames in members
+    ]
 
 
 def slice_batch(g: DGLGraph, gid: int, store_ids: bool = False) -> DGLGraph:
@@ -70,24 +75,44 @@ def slice_batch(g: DGLGraph, gid: int, store_ids: bool = False) -> DGLGraph:
         return member
 
     relations = []
-    for relation, rows, (src, dst) in zip(g._relations, edge_rows, g._schema.ends, strict=True):
+    for relation, rows, (src, dst) in zip(
+        contents(g).relations, edge_rows, contents(g).schema.ends, strict=True
+    ):
         u, v = relation.coo()
         u, v = u[rows] - node_rows[src].start, v[rows] - node_rows[dst].start
         relations += _split_relation(u, v, [len(u)], [nodes[src][gid]], [nodes[dst][gid]])
     result = assemble(
-        g._schema,
+        contents(g).schema,
         [counts[gid] for counts in nodes],
         relations,
-        g._idtype,
-        [part(frame, rows, NID) for frame, rows in zip(g._node_frames, node_rows, strict=True)],
-        [part(frame, rows, EID) for frame, rows in zip(g._edge_frames, edge_rows, strict=True)],
+        g.idtype,
+        [
+            part(frame, rows, NID)
+            for frame, rows in zip(contents(g).node_frames, node_rows, strict=True)
+        ],
+        [
+            part(frame, rows, EID)
+            for frame, rows in zip(contents(g).edge_frames, edge_rows, strict=True)
+        ],
     )
-    return result if g._formats == FORMATS else result.formats(g._formats)
+    return result if contents(g).formats == FORMATS else result.formats(contents(g).formats)
 
 
 def _member_sizes(g: DGLGraph, node_split: Any, edge_split: Any) -> tuple[_Sizes, _Sizes]:
-    nodes = _sizes(node_split, g._batch_nodes, g._node_frames, g._schema.ntype_id, "node")
-    edges = _sizes(edge_split, g._batch_edges, g._edge_frames, g._schema.etype_id, "edge")
+    nodes = _sizes(
+        node_split,
+        contents(g).batch_nodes,
+        contents(g).node_frames,
+        contents(g).schema.ntype_id,
+        "node",
+    )
+    edges = _sizes(
+        edge_split,
+        contents(g).batch_edges,
+        contents(g).edge_frames,
+        contents(g).schema.etype_id,
+        "edge",
+    )
     lengths = {len(counts) for counts in (*nodes, *edges)}
     if len(lengths) > 1:
         raise DGLError(f"The node and edge counts are for different numbers of graphs: {lengths}.")

@@ -11,8 +11,8 @@ import torch.distributed as dist
 
 from khop import __version__, convert, ops
 from khop.cli.console import show
+from khop.cutting.assign import WITHOUT_METIS, method_in_memory
 from khop.errors import DGLError
-from khop.partition.assign import WITHOUT_METIS, method_in_memory
 
 
 def check_installation() -> None:

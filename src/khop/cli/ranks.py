@@ -17,11 +17,12 @@ import torch
 import torch.distributed as dist
 
 from khop.cli import console
+from khop.collectives import has_group
 from khop.distributed import exit_client, get_num_client, get_rank
 from khop.distributed.context import abandon_job, current_job
 from khop.errors import DGLError, DGLWarning
 from khop.training import planning, team
-from khop.training.options import Options, Request
+from khop.training.options import Invocation, Options
 from khop.training.report import Report
 from khop.training.source import open_imported
 from khop.training.train import train
@@ -31,11 +32,11 @@ _GRACE_SECONDS, _STATUS_SECONDS = 3, 0.5
 _GO_ON = "Go on with the same command and --resume."
 
 
-def launch(request: Request, ranks: int | None) -> None:
+def launch(invocation: Invocation, ranks: int | None) -> None:
     """Train, as the first of ``ranks`` processes or as the rank that the environment names."""
-    Options(**request.chosen)
-    open_imported(request.graph)
-    device = team.choose_device(request.device)
+    Options(**invocation.chosen)
+    open_imported(invocation.graph)
+    device = team.choose_device(invocation.device)
     with contextlib.ExitStack() as stack:
         stack.callback(abandon_job)
         if "WORLD_SIZE" in os.environ:
@@ -44,32 +45,34 @@ def launch(request: Request, ranks: int | None) -> None:
             if get_num_client() > 1:
                 team.join_group(device)
         elif ranks and ranks > 1:
-            planning.is_resumed(request)
-            stack.enter_context(_followers(request, ranks, device))
+            planning.is_resumed(invocation)
+            stack.enter_context(_followers(invocation, ranks, device))
         is_first = not get_rank()
         report = stack.enter_context(console.Display("Starting")) if is_first else Report()
         try:
-            _train_and_leave(request, device, report, stack.enter_context(_stop_on_signal(report)))
+            _train_and_leave(
+                invocation, device, report, stack.enter_context(_stop_on_signal(report))
+            )
         except KeyboardInterrupt:
             console.fail(f"Stopped. {_GO_ON}", _INTERRUPTED)
 
 
 def _train_and_leave(
-    request: Request, device: torch.device, report: Report, stop: threading.Event
+    invocation: Invocation, device: torch.device, report: Report, stop: threading.Event
 ) -> None:
     if get_rank():
         warnings.simplefilter("ignore", DGLWarning)
     job = current_job()
     job.leave_reporting_to_program()
     try:
-        train(request, device, report, stop)
+        train(invocation, device, report, stop)
     except RuntimeError as error:
         # This is how a collective says that another rank is gone.
         if "gloo" not in str(error):
             raise
         raise DGLError(f"{job.find_failure('A rank has ended.')} {_GO_ON}") from None
     exit_client()
-    if dist.is_initialized():
+    if has_group():
         dist.destroy_process_group()
 
 
@@ -93,7 +96,7 @@ def _stop_on_signal(report: Report) -> Iterator[threading.Event]:
 
 
 @contextlib.contextmanager
-def _followers(request: Request, size: int, device: torch.device) -> Iterator[None]:
+def _followers(invocation: Invocation, size: int, device: torch.device) -> Iterator[None]:
     """Start ranks 1 and up, and join them as rank 0. None outlives the block."""
     context, processes = multiprocessing.get_context("spawn"), []
     threads = max(torch.get_num_threads() // size, 1)
@@ -108,7 +111,7 @@ def _followers(request: Request, size: int, device: torch.device) -> Iterator[No
             # They inherit this, and learn of a Ctrl-C from rank 0.
             handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
             for rank, (_, sender) in enumerate(ready, 1):
-                arguments = (request, rank, size, store, sender)
+                arguments = (invocation, rank, size, store, sender)
                 processes.append(context.Process(target=_follow, args=arguments))
                 processes[-1].start()
                 sender.close()
@@ -145,18 +148,18 @@ def _name_killed_rank(processes: list[Any]) -> None:
             ) from None
 
 
-def _follow(request: Request, rank: int, size: int, store: str, ready: Any) -> None:
+def _follow(invocation: Invocation, rank: int, size: int, store: str, ready: Any) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # Windows does not pass ignored signals on.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     os.environ["LOCAL_RANK"] = str(rank)
-    device = team.choose_device(request.device)
+    device = team.choose_device(invocation.device)
     ready.send_bytes(b"")
     team.join_group(device, rank=rank, world_size=size, store=dist.FileStore(store, size))
     job = current_job()
     try:
-        _train_and_leave(request, device, Report(), threading.Event())
+        _train_and_leave(invocation, device, Report(), threading.Event())
     except (DGLError, OSError, KeyboardInterrupt) as error:
         # Nearly always rank 0 has the same error, reports it and ends this process. If a rank is
         # gone, rank 0 says which, but may be waiting for this one to end first.

@@ -17,7 +17,7 @@ from khop.core import DGLGraph
 from khop.distributed import exit_client
 from khop.errors import DGLWarning
 from khop.training import predict
-from khop.training.options import Request
+from khop.training.options import Invocation
 from khop.training.report import Report
 from khop.training.train import train
 
@@ -93,8 +93,8 @@ def _command(task: str, *models: str) -> None:
         tables.partition_folder(graph, 2, folder / "parts")
         for model in models:
             run, chosen = folder / model, {"task": task, "model": model, "epochs": 1}
-            train(Request(graph, run, chosen), cpu, Report(), threading.Event())
-            predict.predict(predict.Wanted(run, folder / f"{model}.csv"), cpu, Report())
+            train(Invocation(graph, run, chosen), cpu, Report(), threading.Event())
+            predict.predict(predict.Outputs(run, folder / f"{model}.csv"), cpu, Report())
 
 
 def _imported(folder: Path) -> Path:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from khop.cli.console import Display
-from khop.training.options import Options, Request
+from khop.training.options import Invocation, Options
 
 _Device = Annotated[
     Literal["cpu", "cuda"] | None, Option(help="By default a GPU, if there is one.")
@@ -63,7 +63,7 @@ def train(
     Options(**chosen)
     from khop.cli.ranks import launch
 
-    launch(Request(graph, out, chosen, resume, overwrite, cooperative, device), ranks)
+    launch(Invocation(graph, out, chosen, resume, overwrite, cooperative, device), ranks)
 
 
 def predict(
@@ -88,6 +88,6 @@ def predict(
     """Write a run's predictions, with the tables' own ids and label names."""
     from khop.training import predict, team
 
-    wanted = predict.Wanted(run, out, graph, embeddings, pairs, top, raw_text, overwrite)
+    wanted = predict.Outputs(run, out, graph, embeddings, pairs, top, raw_text, overwrite)
     with Display("Predicting") as display:
         predict.predict(wanted, team.choose_device(device), display)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from khop.convert.joining import joined_frame, joined_relation, spread, with_rows
-from khop.core import EID, ETYPE, NID, NTYPE, DGLGraph, Frame, assemble
+from khop.core import EID, ETYPE, NID, NTYPE, DGLGraph, Frame, assemble, contents
 from khop.core.schema import HOMOGENEOUS, block_schema, graph_schema
 from khop.errors import DGLError, DGLWarning
 from khop.runtime.limits import require_memory
@@ -37,13 +37,21 @@ def to_homogeneous(
         >>> g.edges(), g.ndata[khop.NTYPE]
         ((tensor([2]), tensor([1])), tensor([0, 0, 1]))
     """
-    ntypes, etypes = range(len(G._num_nodes)), range(len(G._relations))
-    nodes = _merged(G, G._node_frames, ntypes, _wanted(G._node_frames, ndata), store_type)
-    edges = _merged(G, G._edge_frames, etypes, _wanted(G._edge_frames, edata), store_type)
+    ntypes, etypes = range(len(contents(G).num_nodes)), range(len(contents(G).relations))
+    nodes = _merged(
+        G, contents(G).node_frames, ntypes, _wanted(contents(G).node_frames, ndata), store_type
+    )
+    edges = _merged(
+        G, contents(G).edge_frames, etypes, _wanted(contents(G).edge_frames, edata), store_type
+    )
     relation = _merged_relation(G, etypes, ntypes, ntypes)
     result = assemble(HOMOGENEOUS, [nodes.num_rows], [relation], G.idtype, [nodes], [edges])
     if return_count:
-        return result, list(G._num_nodes), [relation.num_edges for relation in G._relations]
+        return (
+            result,
+            list(contents(G).num_nodes),
+            [relation.num_edges for relation in contents(G).relations],
+        )
     return result
 
 
@@ -53,13 +61,13 @@ def flatten_relations(graph: DGLGraph, etypes: Sequence[int]) -> DGLGraph:
     The merged types are named as in "a+b". Sources and destinations stay apart unless they are of
     the same types.
     """
-    schema = graph._schema
+    schema = contents(graph).schema
     sources, targets = (sorted({schema.ends[index][end] for index in etypes}) for end in (0, 1))
     sides = [sources] if sources == targets else [sources, targets]
     names = ["+".join(sorted(schema.ntypes[index] for index in side)) for side in sides]
     etype = (names[0], "+".join(sorted(schema.etypes[index][1] for index in etypes)), names[-1])
-    nodes = [_merged(graph, graph._node_frames, side, None, True) for side in sides]
-    edges = _merged(graph, graph._edge_frames, etypes, None, True)
+    nodes = [_merged(graph, contents(graph).node_frames, side, None, True) for side in sides]
+    edges = _merged(graph, contents(graph).edge_frames, etypes, None, True)
     # As in DGL, the edges' labels have the graph's id type, though the nodes' are int64.
     for key in (EID, ETYPE):
         edges[key] = edges[key].to(graph.idtype)
@@ -119,9 +127,9 @@ def _merged_relation(
 ) -> Relation:
     starts, totals = [], []
     for end, types in enumerate((sources, targets)):
-        offsets = [0, *itertools.accumulate(graph._num_nodes[index] for index in types)]
+        offsets = [0, *itertools.accumulate(contents(graph).num_nodes[index] for index in types)]
         totals.append(offsets.pop())
         start_of = dict(zip(types, offsets, strict=True))
-        starts.append([start_of[graph._schema.ends[index][end]] for index in etypes])
-    parts = [graph._relations[index] for index in etypes]
+        starts.append([start_of[contents(graph).schema.ends[index][end]] for index in etypes])
+    parts = [contents(graph).relations[index] for index in etypes]
     return joined_relation(parts, starts[0], starts[1], totals[0], totals[1])

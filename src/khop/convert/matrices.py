@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from khop.convert.construct import heterograph
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.names import DEFAULT_ETYPE, Etype
 from khop.errors import DGLError
 
@@ -59,7 +59,7 @@ def bipartite_from_scipy(
     g = heterograph({(utype, etype, vtype): edges}, {utype: rows, vtype: columns}, idtype, device)
     if eweight_name is not None:
         weights = torch.from_numpy(sp_mat.data[: sp_mat.nnz].copy())
-        g._edge_frames[0][eweight_name] = weights.to(g.device)
+        contents(g).edge_frames[0][eweight_name] = weights.to(g.device)
     return g
 
 
@@ -79,7 +79,7 @@ def adj_external(
     """
     if not isinstance(transpose, bool):
         raise DGLError(f'"transpose" must be a bool, not {transpose!r}.')
-    relation = graph._relation(etype)
+    relation = contents(graph).relation(etype)
     step = -1 if transpose else 1
     shape = (relation.num_src, relation.num_dst)[::step]
     if scipy_fmt is None:
@@ -104,7 +104,7 @@ def inc(graph: DGLGraph, typestr: str, ctx: Any = "cpu", etype: Etype = None) ->
     With "in" an edge has 1 at its destination, and with "out" at its source. With "both" it has
     -1 at its source and 1 at its destination, and a self-loop has nothing.
     """
-    relation = graph._relation(etype)
+    relation = contents(graph).relation(etype)
     (src, dst), count = relation.coo(), relation.num_edges
     eids = torch.arange(count, device=graph.device)
     if typestr in ("in", "out"):
@@ -113,7 +113,7 @@ def inc(graph: DGLGraph, typestr: str, ctx: Any = "cpu", etype: Etype = None) ->
         return _sparse_tensor(nodes, eids, ones, (height, count), ctx)
     if typestr != "both":
         raise DGLError(f'"typestr" must be "in", "out" or "both", not {typestr!r}.')
-    if len(set(graph._schema.ends[graph.get_etype_id(etype)])) > 1:
+    if len(set(contents(graph).schema.ends[graph.get_etype_id(etype)])) > 1:
         raise DGLError('The incidence matrix "both" needs a relation within one node type.')
     eids = eids[src != dst]
     signs = torch.tensor([-1, 1], dtype=torch.float32).repeat_interleave(len(eids))

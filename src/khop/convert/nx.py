@@ -11,7 +11,7 @@ from torch import Tensor
 
 from khop.convert.construct import graph, heterograph
 from khop.convert.flatten import to_homogeneous
-from khop.core import DGLGraph, Frame
+from khop.core import DGLGraph, Frame, contents
 from khop.errors import DGLError
 from khop.structure import as_ids
 
@@ -111,16 +111,16 @@ def to_networkx(
     """
     import networkx
 
-    nodes = _attributes(g._node_frames, node_attrs)
-    edges = _attributes(g._edge_frames, edge_attrs)
+    nodes = _attributes(contents(g).node_frames, node_attrs)
+    edges = _attributes(contents(g).edge_frames, edge_attrs)
     if not g.is_homogeneous:
         if ntype_attr in (node_attrs or ()) or {etype_attr, eid_attr} & set(edge_attrs or ()):
             raise DGLError(f"No feature may be named {ntype_attr}, {etype_attr} or {eid_attr}.")
-        _label(nodes, ntype_attr, g._node_frames, g.ntypes)
-        _label(edges, etype_attr, g._edge_frames, g.canonical_etypes)
+        _label(nodes, ntype_attr, contents(g).node_frames, g.ntypes)
+        _label(edges, etype_attr, contents(g).edge_frames, g.canonical_etypes)
     for eid, data in enumerate(edges):
         data.setdefault(eid_attr, eid)
-    src, dst = to_homogeneous(g, store_type=False)._relations[0].coo()
+    src, dst = contents(to_homogeneous(g, store_type=False)).relations[0].coo()
     result = networkx.MultiDiGraph()
     result.add_nodes_from(enumerate(nodes))
     result.add_edges_from(zip(src.tolist(), dst.tolist(), edges, strict=True))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from khop.convert.construct import graph, heterograph
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.names import DEFAULT_ETYPE, DEFAULT_NTYPE
 from khop.errors import DGLError
 
@@ -66,14 +66,16 @@ def to_pyg(g: DGLGraph) -> Any:
         raise DGLError("to_pyg takes no block; see block_to_graph().")
     typed = g.canonical_etypes != [DEFAULT_ETYPE] or not g.is_homogeneous
     data = HeteroData() if typed else Data()
-    for ntype, frame in zip(g.ntypes, g._node_frames, strict=True):
+    for ntype, frame in zip(g.ntypes, contents(g).node_frames, strict=True):
         values: dict[str, Any] = {"num_nodes": frame.num_rows}
         if g.batch_size > 1:
             sizes = g.batch_num_nodes(ntype).long()
             values["batch"] = torch.repeat_interleave(sizes)
             values["ptr"] = torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
         _fill(data[ntype] if typed else data, values, frame)
-    for etype, relation, frame in zip(g._schema.etypes, g._relations, g._edge_frames, strict=True):
+    for etype, relation, frame in zip(
+        contents(g).schema.etypes, contents(g).relations, contents(g).edge_frames, strict=True
+    ):
         values = {"edge_index": torch.stack(relation.coo()).long()}
         _fill(data[etype] if typed else data, values, frame)
     for key, value in getattr(g, "graph_data", {}).items():
@@ -97,7 +99,7 @@ def _ends(store: Any) -> tuple[Any, Any]:
 def _set_batch_sizes(g: DGLGraph, starts: dict[str, Tensor]) -> None:
     g.set_batch_num_nodes({ntype: ptr.diff() for ntype, ptr in starts.items()})
     edges = {}
-    for etype, relation in zip(g._schema.etypes, g._relations, strict=True):
+    for etype, relation in zip(contents(g).schema.etypes, contents(g).relations, strict=True):
         stops = starts[etype[0]][1:]
         members = torch.searchsorted(stops, relation.coo()[0].long(), right=True)
         if bool((members.diff() < 0).any()):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import EID, ETYPE, NID, NTYPE, DGLGraph, Frame, assemble
+from khop.core import EID, ETYPE, NID, NTYPE, DGLGraph, Frame, assemble, contents
 from khop.core.names import CanonicalEtype
 from khop.core.schema import graph_schema
 from khop.errors import DGLError
@@ -21,7 +21,7 @@ def block_to_graph(block: DGLGraph) -> DGLGraph:
         >>> khop.block_to_graph(khop.create_block(([0], [0]))).canonical_etypes
         [('_N_src', '_E', '_N_dst')]
     """
-    schema = block._schema
+    schema = contents(block).schema
     if not schema.is_unibipartite:
         raise DGLError(f"Expected a block, but a node type of {schema.etypes} is on both sides.")
     sources = set(schema.src_ids.values())
@@ -30,16 +30,15 @@ def block_to_graph(block: DGLGraph) -> DGLGraph:
         for index, ntype in enumerate(schema.ntypes)
     ]
     etypes = [(f"{src}_src", name, f"{dst}_dst") for src, name, dst in schema.etypes]
-    result = assemble(
+    return assemble(
         graph_schema(names, etypes),
-        block._num_nodes,
-        block._relations,
-        block._idtype,
-        [frame.clone() for frame in block._node_frames],
-        [frame.clone() for frame in block._edge_frames],
+        contents(block).num_nodes,
+        contents(block).relations,
+        block.idtype,
+        [frame.clone() for frame in contents(block).node_frames],
+        [frame.clone() for frame in contents(block).edge_frames],
+        contents(block).formats,
     )
-    result._formats = block._formats
-    return result
 
 
 def to_heterogeneous(
@@ -71,13 +70,15 @@ def to_heterogeneous(
         raise DGLError(f"to_heterogeneous needs a homogeneous graph, not {G.canonical_etypes}.")
     if len(set(ntypes)) < len(ntypes):
         raise DGLError(f'"ntypes" repeats a name: {list(ntypes)}.')
-    node_names, node_types = _sorted_types(G._node_frames[0], ntype_field, ntypes)
-    edge_names, edge_types = _sorted_types(G._edge_frames[0], etype_field, etypes)
+    node_names, node_types = _sorted_types(contents(G).node_frames[0], ntype_field, ntypes)
+    edge_names, edge_types = _sorted_types(contents(G).edge_frames[0], etype_field, etypes)
     nodes = _grouped(node_types, len(node_names))
-    local = torch.empty(G.num_nodes(), dtype=G._relations[0].dtype, device=G.device)
+    local = torch.empty(G.num_nodes(), dtype=contents(G).relations[0].dtype, device=G.device)
     for ids in nodes:
         local[ids] = torch.arange(len(ids), dtype=local.dtype, device=G.device)
-    edges = _edges_by_relation(G._relations[0], node_names, node_types, edge_names, edge_types)
+    edges = _edges_by_relation(
+        contents(G).relations[0], node_names, node_types, edge_names, edge_types
+    )
     wanted = list(edges) if metagraph is None else _listed(metagraph, node_names, edge_names)
     if not wanted:
         raise DGLError('There is no edge to tell the relations from; pass "metagraph".')
@@ -85,15 +86,15 @@ def to_heterogeneous(
     eids = [edges.get(etype, edge_types[:0]) for etype in schema.etypes]
     relations = []
     for ids, (src, dst) in zip(eids, schema.ends, strict=True):
-        u, v = (kernels.gather_rows(local, end) for end in G._relations[0].ends(ids))
+        u, v = (kernels.gather_rows(local, end) for end in contents(G).relations[0].ends(ids))
         relations.append(Relation.from_coo(u, v, len(nodes[src]), len(nodes[dst])))
     return assemble(
         schema,
         [len(ids) for ids in nodes],
         relations,
         G.idtype,
-        [_rows(G._node_frames[0], ids, ntype_field, NID) for ids in nodes],
-        [_rows(G._edge_frames[0], ids, etype_field, EID) for ids in eids],
+        [_rows(contents(G).node_frames[0], ids, ntype_field, NID) for ids in nodes],
+        [_rows(contents(G).edge_frames[0], ids, etype_field, EID) for ids in eids],
     )
 
 

@@ -15,11 +15,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph, assemble
+from khop.core import DGLGraph, assemble, contents, derive
 from khop.core.graph import restore_graph
 from khop.core.pickling import graph_state
 from khop.errors import DGLError
 from khop.runtime import segments
+from khop.structure.relation import FORMATS
 
 _MAGIC = b"khopshm1"
 _PREFIX = struct.Struct("<8sQ")
@@ -37,10 +38,12 @@ def to_shared_memory(
     Features are not included. The name lasts while the result lives in this process, and it
     replaces an earlier graph of that name, except on Windows. See ``hetero_from_shared_memory``.
     """
-    bare = assemble(graph._schema, graph._num_nodes, graph._relations, graph._idtype)
+    bare = assemble(
+        contents(graph).schema, contents(graph).num_nodes, contents(graph).relations, graph.idtype
+    )
     bare = bare.cpu().formats(formats)
     bare.create_formats_()
-    del bare._formats
+    bare = derive(bare, formats=FORMATS)
     return restore_graph(share_state(graph_state(bare, all_formats=True), name))
 
 

@@ -17,17 +17,17 @@ class FeatureMethods(QueryMethods):
     @property
     def nodes(self) -> NodeView:
         """``nodes(ntype)`` gives ids (N,), and ``nodes[ntype].data`` their features."""
-        return NodeView(self, self._schema.ntype_id)
+        return NodeView(self, self._contents.schema.ntype_id)
 
     @property
     def srcnodes(self) -> NodeView:
         """As ``nodes``, for the source side."""
-        return NodeView(self, self._schema.src_id)
+        return NodeView(self, self._contents.schema.src_id)
 
     @property
     def dstnodes(self) -> NodeView:
         """As ``nodes``, for the destination side."""
-        return NodeView(self, self._schema.dst_id)
+        return NodeView(self, self._contents.schema.dst_id)
 
     @property
     def edges(self) -> EdgeView:
@@ -37,7 +37,7 @@ class FeatureMethods(QueryMethods):
     @property
     def ndata(self) -> DataView | TypedDataView:
         """Node features (N, ...) by key."""
-        schema = self._schema
+        schema = self._contents.schema
         if len(schema.ntypes) == 1:
             return DataView(self, False, 0)
         types = [(name, schema.ntype_id(name)) for name in schema.ntypes]
@@ -46,17 +46,17 @@ class FeatureMethods(QueryMethods):
     @property
     def srcdata(self) -> DataView | TypedDataView:
         """Source node features (num_src, ...) by key."""
-        return self._side_data(self._schema.src_ids, self._schema.src_id)
+        return self._side_data(self._contents.schema.src_ids, self._contents.schema.src_id)
 
     @property
     def dstdata(self) -> DataView | TypedDataView:
         """Destination node features (num_dst, ...) by key."""
-        return self._side_data(self._schema.dst_ids, self._schema.dst_id)
+        return self._side_data(self._contents.schema.dst_ids, self._contents.schema.dst_id)
 
     @property
     def edata(self) -> DataView | TypedDataView:
         """Edge features (E, ...) by key, in edge-id order."""
-        schema = self._schema
+        schema = self._contents.schema
         if len(schema.etypes) == 1:
             return DataView(self, True, 0)
         types = [(etype, index) for index, etype in enumerate(schema.etypes)]
@@ -71,11 +71,11 @@ class FeatureMethods(QueryMethods):
 
     def node_attr_schemes(self, ntype: str | None = None) -> dict[str, Scheme]:
         """Return the row shape and dtype of each feature of one node type."""
-        return self._node_frames[self._schema.ntype_id(ntype)].schemes
+        return self._contents.node_frames[self._contents.schema.ntype_id(ntype)].schemes
 
     def edge_attr_schemes(self, etype: Etype = None) -> dict[str, Scheme]:
         """Return the row shape and dtype of each feature of one relation."""
-        return self._edge_frames[self._schema.etype_id(etype)].schemes
+        return self._contents.edge_frames[self._contents.schema.etype_id(etype)].schemes
 
     def set_n_initializer(
         self, initializer: Initializer, field: str | None = None, ntype: str | None = None
@@ -84,13 +84,17 @@ class FeatureMethods(QueryMethods):
 
         ``initializer(shape, dtype, device, id_range)`` returns a tensor of ``shape``.
         """
-        self._node_frames[self._schema.ntype_id(ntype)].set_initializer(initializer, field)
+        self._contents.node_frames[self._contents.schema.ntype_id(ntype)].set_initializer(
+            initializer, field
+        )
 
     def set_e_initializer(
         self, initializer: Initializer, field: str | None = None, etype: Etype = None
     ) -> None:
         """As ``set_n_initializer``, for edge features."""
-        self._edge_frames[self._schema.etype_id(etype)].set_initializer(initializer, field)
+        self._contents.edge_frames[self._contents.schema.etype_id(etype)].set_initializer(
+            initializer, field
+        )
 
     def local_scope(self) -> LocalScope:
         """Return a context in which features that are set or deleted leave no trace.
@@ -114,19 +118,18 @@ class LocalScope:
         self._graph = graph
 
     def __enter__(self) -> None:
-        graph = self._graph
-        self._outer = (graph._node_frames, graph._edge_frames)
-        self._relations = graph._relations
-        graph._node_frames = [frame.clone() for frame in graph._node_frames]
-        graph._edge_frames = [frame.clone() for frame in graph._edge_frames]
+        self._outer = outer = self._graph._contents
+        nodes = [frame.clone() for frame in outer.node_frames]
+        edges = [frame.clone() for frame in outer.edge_frames]
+        self._graph._contents = outer.with_frames(nodes, edges)
 
     def __exit__(self, *exception: Any) -> None:
-        graph = self._graph
-        node_frames, edge_frames = self._outer
-        if graph._relations is not self._relations:
-            node_frames = _still_fitting(node_frames, graph._node_frames)
-            edge_frames = _still_fitting(edge_frames, graph._edge_frames)
-        graph._node_frames, graph._edge_frames = node_frames, edge_frames
+        outer, inner = self._outer, self._graph._contents
+        nodes, edges = outer.node_frames, outer.edge_frames
+        if inner.relations is not outer.relations:
+            nodes = _still_fitting(nodes, inner.node_frames)
+            edges = _still_fitting(edges, inner.edge_frames)
+        self._graph._contents = inner.with_frames(nodes, edges)
 
 
 def _still_fitting(outer: list[Frame], inner: list[Frame]) -> list[Frame]:

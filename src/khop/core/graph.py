@@ -2,36 +2,39 @@
 
 from __future__ import annotations
 
-import importlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from khop.core import pickling
-from khop.core.base import GraphBase
 from khop.core.edge_data import common_placement, read_edges
 from khop.core.frame import Frame
+from khop.core.fronts import LaterModule
+from khop.core.interface import BatchSizes, new_contents
 from khop.core.placement import PlacementMethods
 from khop.core.schema import HOMOGENEOUS, Schema, block_schema, graph_schema
 from khop.errors import DGLError, DGLWarning
 from khop.structure import Relation
+from khop.structure.relation import FORMATS
 
-_FIELDS = frozenset(GraphBase.__annotations__)
+if TYPE_CHECKING:
+    from khop import convert, sampling, transforms
+    from khop import subgraph as subgraphs
+    from khop.convert import flatten, matrices, shared
+    from khop.io import dgl_pickles
+    from khop.sparse import adjacency
+else:
+    convert, sampling = LaterModule("convert"), LaterModule("sampling")
+    subgraphs, transforms = LaterModule("subgraph"), LaterModule("transforms")
+    flatten, matrices = LaterModule("convert.flatten"), LaterModule("convert.matrices")
+    shared, dgl_pickles = LaterModule("convert.shared"), LaterModule("io.dgl_pickles")
+    adjacency = LaterModule("sparse.adjacency")
+
 # DGL 0.4's constructor took these. Every graph is now mutable and may have parallel edges.
 _OBSOLETE_KEYWORDS = frozenset({"multigraph", "readonly", "sort_csr"})
-
-
-def _front(module: str, name: str) -> Callable[..., Any]:
-    """Return a method that calls a function of a later layer, which is imported on first use."""
-
-    def method(self: DGLGraph, *args: Any, **kwargs: Any) -> Any:
-        return getattr(importlib.import_module(f"khop.{module}"), name)(self, *args, **kwargs)
-
-    method.__name__, method.__doc__ = name, f"Call ``khop.{module}.{name}`` on this graph."
-    return method
 
 
 class DGLGraph(PlacementMethods):
@@ -56,9 +59,9 @@ class DGLGraph(PlacementMethods):
             warnings.warn(f"{sorted(obsolete)} no longer have any effect.", DGLWarning, 2)
         edges = read_edges([] if data is None else data)
         count = max(edges.num_src, edges.num_dst)
-        self._schema = HOMOGENEOUS
-        self._idtype, self._device = common_placement([edges], None, None)
-        self._set_structure([count], [edges.relation(count, count, self._device)], None, None)
+        idtype, device = common_placement([edges], None, None)
+        relations = [edges.relation(count, count, device)]
+        self._contents = new_contents(HOMOGENEOUS, [count], relations, idtype)
 
     def __repr__(self) -> str:
         if self.is_homogeneous:
@@ -67,11 +70,11 @@ class DGLGraph(PlacementMethods):
                 f"      ndata_schemes={self.node_attr_schemes()}\n"
                 f"      edata_schemes={self.edge_attr_schemes()})"
             )
-        nodes = dict(zip(self.ntypes, self._num_nodes, strict=True))
+        nodes = dict(zip(self.ntypes, self._contents.num_nodes, strict=True))
         return f"Graph(num_nodes={nodes},\n      {self._describe_relations()})"
 
     def _describe_relations(self) -> str:
-        etypes = self._schema.etypes
+        etypes = self._contents.schema.etypes
         edges = {etype: self.num_edges(etype) for etype in etypes}
         return f"num_edges={edges},\n      metagraph={[(u, v, name) for u, name, v in etypes]}"
 
@@ -87,78 +90,62 @@ class DGLGraph(PlacementMethods):
             raise DGLError(f"Select by name or by (source, name, destination), not by {key!r}.")
         matches = [
             index
-            for index, etype in enumerate(self._schema.etypes)
+            for index, etype in enumerate(self._contents.schema.etypes)
             if all(wanted in (anything, part) for wanted, part in zip(pattern, etype, strict=True))
         ]
         if not matches:
-            raise DGLError(f"No relation matches {key!r}; there are {self._schema.etypes}.")
-        return self._slice(matches[0]) if len(matches) == 1 else self._flatten(matches)
-
-    def _slice(self, type_id: int) -> DGLGraph:
-        etype, ends = self._schema.etypes[type_id], self._schema.ends[type_id]
-        node_types = ends[:1] if ends[0] == ends[1] else ends
-        if self.is_block:
-            schema = block_schema(etype[:1], etype[2:], [etype])
-        else:
-            schema = graph_schema([self._schema.ntypes[index] for index in node_types], [etype])
-        part = assemble(
-            schema,
-            [self._num_nodes[index] for index in node_types],
-            [self._relations[type_id]],
-            self._idtype,
-            [self._node_frames[index] for index in node_types],
-            [self._edge_frames[type_id]],
-        )
-        part._formats = self._formats
-        return part
+            raise DGLError(
+                f"No relation matches {key!r}; there are {self._contents.schema.etypes}."
+            )
+        return slice_of(self, matches[0]) if len(matches) == 1 else self._flatten(matches)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reduce(self, all_formats=False)
 
     def __setstate__(self, state: Any) -> None:
         # khop's pickles arrive here with only their user's attributes left; DGL's arrive blank.
-        attributes = state if "_schema" in vars(self) else self._adopt_dgl_state(state)
-        vars(self).update({name: attributes[name] for name in attributes if name not in _FIELDS})
+        attributes = state if "_contents" in vars(self) else self._adopt_dgl_state(state)
+        vars(self).update({name: attributes[name] for name in attributes if name != "_contents"})
 
-    _adopt_dgl_state = _front("io.dgl_pickles", "adopt_state")
-    _flatten = _front("convert.flatten", "flatten_relations")
-    adj_external = _front("convert.matrices", "adj_external")
-    inc = incidence_matrix = _front("convert.matrices", "inc")
-    to_networkx = _front("convert", "to_networkx")
-    shared_memory = _front("convert.shared", "to_shared_memory")
-    adj = adjacency_matrix = _front("sparse.adjacency", "adj")
+    _adopt_dgl_state = dgl_pickles.adopt_state
+    _flatten = flatten.flatten_relations
+    adj_external = matrices.adj_external
+    inc = incidence_matrix = matrices.inc
+    to_networkx = convert.to_networkx
+    shared_memory = shared.to_shared_memory
+    adj = adjacency_matrix = adjacency.adj
 
-    subgraph = _front("subgraph", "node_subgraph")
-    edge_subgraph = _front("subgraph", "edge_subgraph")
-    in_subgraph = _front("subgraph", "in_subgraph")
-    out_subgraph = _front("subgraph", "out_subgraph")
-    khop_in_subgraph = _front("subgraph", "khop_in_subgraph")
-    khop_out_subgraph = _front("subgraph", "khop_out_subgraph")
-    node_type_subgraph = _front("subgraph", "node_type_subgraph")
-    edge_type_subgraph = _front("subgraph", "edge_type_subgraph")
+    subgraph = subgraphs.node_subgraph
+    edge_subgraph = subgraphs.edge_subgraph
+    in_subgraph = subgraphs.in_subgraph
+    out_subgraph = subgraphs.out_subgraph
+    khop_in_subgraph = subgraphs.khop_in_subgraph
+    khop_out_subgraph = subgraphs.khop_out_subgraph
+    node_type_subgraph = subgraphs.node_type_subgraph
+    edge_type_subgraph = subgraphs.edge_type_subgraph
 
-    add_self_loop = _front("transforms", "add_self_loop")
-    remove_self_loop = _front("transforms", "remove_self_loop")
-    line_graph = _front("transforms", "line_graph")
-    reorder_graph = _front("transforms", "reorder_graph")
-    reverse = _front("transforms", "reverse")
-    to_simple = _front("transforms", "to_simple")
+    add_self_loop = transforms.add_self_loop
+    remove_self_loop = transforms.remove_self_loop
+    line_graph = transforms.line_graph
+    reorder_graph = transforms.reorder_graph
+    reverse = transforms.reverse
+    to_simple = transforms.to_simple
 
-    sample_neighbors = _front("sampling", "sample_neighbors")
-    sample_neighbors_biased = _front("sampling", "sample_neighbors_biased")
-    sample_neighbors_fused = _front("sampling", "sample_neighbors_fused")
-    sample_etype_neighbors = _front("sampling", "sample_etype_neighbors")
-    sample_labors = _front("sampling", "sample_labors")
-    select_topk = _front("sampling", "select_topk")
-    global_uniform_negative_sampling = _front("sampling", "global_uniform_negative_sampling")
+    sample_neighbors = sampling.sample_neighbors
+    sample_neighbors_biased = sampling.sample_neighbors_biased
+    sample_neighbors_fused = sampling.sample_neighbors_fused
+    sample_etype_neighbors = sampling.sample_etype_neighbors
+    sample_labors = sampling.sample_labors
+    select_topk = sampling.select_topk
+    global_uniform_negative_sampling = sampling.global_uniform_negative_sampling
 
 
 class DGLBlock(DGLGraph):
     """One layer of a mini-batch: edges from a set of sources to a separate set of destinations."""
 
     def __repr__(self) -> str:
-        if len(self._num_nodes) == 2 and len(self._relations) == 1:
-            sizes = f"num_src_nodes={self._num_nodes[0]}, num_dst_nodes={self._num_nodes[1]}"
+        if len(self._contents.num_nodes) == 2 and len(self._contents.relations) == 1:
+            sizes = f"num_src_nodes={self.num_src_nodes()}, num_dst_nodes={self.num_dst_nodes()}"
             return f"Block({sizes}, num_edges={self.num_edges()})"
         src = {ntype: self.num_src_nodes(ntype) for ntype in self.srctypes}
         dst = {ntype: self.num_dst_nodes(ntype) for ntype in self.dsttypes}
@@ -175,13 +162,36 @@ def assemble(
     idtype: torch.dtype,
     node_frames: Sequence[Frame] | None = None,
     edge_frames: Sequence[Frame] | None = None,
+    formats: tuple[str, ...] = FORMATS,
+    batch_nodes: BatchSizes = None,
+    batch_edges: BatchSizes = None,
 ) -> DGLGraph:
-    """Make a graph or block of parts that are known to agree, each listed by type id."""
+    """Make a graph or block of parts that are known to agree, as ``Contents`` lists them."""
     graph = object.__new__(DGLBlock if schema.is_block else DGLGraph)
-    graph._schema, graph._idtype = schema, idtype
-    graph._device = relations[0].device if relations else torch.device("cpu")
-    graph._set_structure(num_nodes, relations, node_frames, edge_frames)
+    optional = (node_frames, edge_frames, formats, batch_nodes, batch_edges)
+    graph._contents = new_contents(schema, num_nodes, relations, idtype, *optional)
     return graph
+
+
+def slice_of(graph: DGLGraph, type_id: int) -> DGLGraph:
+    """Return one relation as a graph that shares the features of ``graph``."""
+    etype, ends = graph._contents.schema.etypes[type_id], graph._contents.schema.ends[type_id]
+    node_types = ends[:1] if ends[0] == ends[1] else ends
+    if graph.is_block:
+        schema = block_schema(etype[:1], etype[2:], [etype])
+    else:
+        schema = graph_schema(
+            [graph._contents.schema.ntypes[index] for index in node_types], [etype]
+        )
+    return assemble(
+        schema,
+        [graph._contents.num_nodes[index] for index in node_types],
+        [graph._contents.relations[type_id]],
+        graph._contents.idtype,
+        [graph._contents.node_frames[index] for index in node_types],
+        [graph._contents.edge_frames[type_id]],
+        graph._contents.formats,
+    )
 
 
 def restore_graph(state: dict[str, Any], subclass: type[DGLGraph] | None = None) -> DGLGraph:
@@ -196,7 +206,7 @@ def restore_graph(state: dict[str, Any], subclass: type[DGLGraph] | None = None)
 
 def _reduce(graph: DGLGraph, all_formats: bool = True) -> tuple[Any, ...]:
     subclass = None if type(graph) in (DGLGraph, DGLBlock) else type(graph)
-    attributes = {name: value for name, value in vars(graph).items() if name not in _FIELDS}
+    attributes = {name: value for name, value in vars(graph).items() if name != "_contents"}
     return restore_graph, (pickling.graph_state(graph, all_formats), subclass), attributes or None
 
 

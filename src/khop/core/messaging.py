@@ -35,8 +35,8 @@ class MessagingMethods(MutationMethods):
 
     def apply_nodes(self, func: NodeFunction, v: Any = ALL, ntype: str | None = None) -> None:
         """Store the features (K, ...) that ``func`` computes for the nodes ``v`` (K,)."""
-        type_id = self._schema.ntype_id(ntype)
-        rows = None if is_all(v) else self._node_ids(v, type_id, "v")
+        type_id = self._contents.schema.ntype_id(ntype)
+        rows = None if is_all(v) else self._contents.node_ids(v, type_id, "v")
         self._store_nodes(type_id, rows, call_udf(func, self._node_batch(type_id, rows), "apply"))
 
     def apply_edges(self, func: MessageFunction, edges: Any = ALL, etype: Etype = None) -> None:
@@ -44,16 +44,16 @@ class MessagingMethods(MutationMethods):
 
         Without ``etype``, a built-in runs on every relation that has its operands.
         """
-        if etype is None and len(self._relations) > 1:
+        if etype is None and len(self._contents.relations) > 1:
             if not is_all(edges):
                 raise DGLError("Name the edge type that the given edges belong to.")
             flows = self._flows_with_operands(func)
         else:
-            type_id = self._schema.etype_id(etype)
+            type_id = self._contents.schema.etype_id(etype)
             flows = {type_id: self._edge_flow(type_id, edges)}
         sent = send_all(list(flows.values()), func)
         for (type_id, flow), messages in zip(flows.items(), sent, strict=True):
-            store(self._edge_frames[type_id], flow.eids, messages, self._device)
+            store(self._contents.edge_frames[type_id], flow.eids, messages, self._contents.device)
 
     def update_all(
         self,
@@ -74,12 +74,12 @@ class MessagingMethods(MutationMethods):
             >>> g.ndata["y"]
             tensor([0., 0., 3.])
         """
-        if etype is None and len(self._relations) > 1:
+        if etype is None and len(self._contents.relations) > 1:
             self._update_across_relations(message_func, reduce_func, apply_node_func)
             return
-        type_id = self._schema.etype_id(etype)
+        type_id = self._contents.schema.etype_id(etype)
         result = self._flow(type_id).receive(message_func, reduce_func, apply_node_func, True)
-        self._store_nodes(self._schema.ends[type_id][1], None, result)
+        self._store_nodes(self._contents.schema.ends[type_id][1], None, result)
 
     def multi_update_all(
         self,
@@ -101,8 +101,8 @@ class MessagingMethods(MutationMethods):
         for etype, functions in etype_dict.items():
             if not isinstance(functions, (tuple, list)) or len(functions) not in (2, 3):
                 raise DGLError(f"{etype!r} needs a tuple (message, reduce[, apply]): {functions}.")
-            type_id = self._schema.etype_id(etype)
-            results = delivered.setdefault(self._schema.ends[type_id][1], {})
+            type_id = self._contents.schema.etype_id(etype)
+            results = delivered.setdefault(self._contents.schema.ends[type_id][1], {})
             results[type_id] = self._flow(type_id).receive(*functions)
             finite = is_extreme(functions[1])
         for node_type, results in delivered.items():
@@ -122,15 +122,15 @@ class MessagingMethods(MutationMethods):
         etype: Etype = None,
     ) -> None:
         """As ``update_all``, along ``edges`` only. Only their destinations are written."""
-        type_id = self._schema.etype_id(etype)
-        relation = self._relations[type_id]
+        type_id = self._contents.schema.etype_id(etype)
+        relation = self._contents.relations[type_id]
         functions = (message_func, reduce_func, apply_node_func)
-        if is_all(edges) or _are_all_pairs(edges, relation, self._idtype):
+        if is_all(edges) or _are_all_pairs(edges, relation, self._contents.idtype):
             # Many models pass `g.edges()` in every layer, so that is looked up only once.
             part, eids, receivers = relation.cached(
                 ("sent along", is_all(edges)), lambda: self._along_all(edges, type_id)
             )
-            eids, receivers = eids.to(self._idtype), receivers.to(self._idtype)
+            eids, receivers = eids.to(self._contents.idtype), receivers.to(self._contents.idtype)
         else:
             eids = self._select_edges(edges, type_id)
             part, receivers = self._part_along(relation, eids)
@@ -145,12 +145,12 @@ class MessagingMethods(MutationMethods):
         etype: Etype = None,
     ) -> None:
         """As ``update_all``, into the nodes ``v`` (K,) only. Only they are written."""
-        type_id = self._schema.etype_id(etype)
-        relation = self._relations[type_id]
-        receivers = self._ids(v, "v", relation.num_dst).unique()
+        type_id = self._contents.schema.etype_id(etype)
+        relation = self._contents.relations[type_id]
+        receivers = self._contents.ids(v, "v", relation.num_dst).unique()
         edges = lookup.incident_edges(relation, receivers, outgoing=False)
         part = Relation.from_csc(edges.indptr, edges.indices, None, relation.num_src)
-        eids = edges.edge_ids().to(self._idtype)
+        eids = edges.edge_ids().to(self._contents.idtype)
         self._deliver(type_id, part, eids, receivers, message_func, reduce_func, apply_node_func)
 
     def push(
@@ -193,8 +193,8 @@ class MessagingMethods(MutationMethods):
         self, predicate: Callable[[NodeBatch], Tensor], nodes: Any = ALL, ntype: str | None = None
     ) -> Tensor:
         """Return those of ``nodes`` (K,) for which the mask (K,) from ``predicate`` is true."""
-        type_id = self._schema.ntype_id(ntype)
-        rows = None if is_all(nodes) else self._node_ids(nodes, type_id, "nodes")
+        type_id = self._contents.schema.ntype_id(ntype)
+        rows = None if is_all(nodes) else self._contents.node_ids(nodes, type_id, "nodes")
         batch = self._node_batch(type_id, rows)
         return _where(batch.nodes(), predicate(batch))
 
@@ -202,15 +202,20 @@ class MessagingMethods(MutationMethods):
         self, predicate: Callable[[EdgeBatch], Tensor], edges: Any = ALL, etype: Etype = None
     ) -> Tensor:
         """Return the ids of those ``edges`` for which the mask (K,) from ``predicate`` is true."""
-        flow = self._edge_flow(self._schema.etype_id(etype), edges)
+        flow = self._edge_flow(self._contents.schema.etype_id(etype), edges)
         mask = flow.send(lambda batch: {"mask": predicate(batch)})["mask"]
         return _where(self.all_edges("eid", None, etype) if flow.eids is None else flow.eids, mask)
 
     def _flow(self, type_id: int) -> Flow:
-        src, dst = self._schema.ends[type_id]
-        nodes = self._node_frames
-        frames = {"u": nodes[src], "v": nodes[dst], "e": self._edge_frames[type_id]}
-        return Flow(self._relations[type_id], self._schema.etypes[type_id], frames, self._idtype)
+        src, dst = self._contents.schema.ends[type_id]
+        nodes = self._contents.node_frames
+        frames = {"u": nodes[src], "v": nodes[dst], "e": self._contents.edge_frames[type_id]}
+        return Flow(
+            self._contents.relations[type_id],
+            self._contents.schema.etypes[type_id],
+            frames,
+            self._contents.idtype,
+        )
 
     def _edge_flow(self, type_id: int, edges: Any) -> Flow:
         flow = self._flow(type_id)
@@ -222,7 +227,7 @@ class MessagingMethods(MutationMethods):
     def _flows_with_operands(self, message: MessageFunction) -> dict[int, Flow]:
         if not isinstance(message, BuiltinMessage):
             raise DGLError("A user-defined function runs on one relation: name the edge type.")
-        flows = {type_id: self._flow(type_id) for type_id in range(len(self._relations))}
+        flows = {type_id: self._flow(type_id) for type_id in range(len(self._contents.relations))}
         flows = {type_id: flow for type_id, flow in flows.items() if flow.has_operands(message)}
         if not flows:
             fields = {message.lhs_field, message.rhs_field}
@@ -239,7 +244,7 @@ class MessagingMethods(MutationMethods):
             )
         incoming: dict[int, list[Flow]] = {}
         for type_id, flow in self._flows_with_operands(message).items():
-            incoming.setdefault(self._schema.ends[type_id][1], []).append(flow)
+            incoming.setdefault(self._contents.schema.ends[type_id][1], []).append(flow)
         delivered = {}
         for node_type, flows in incoming.items():
             # The zeros of a relation without edges must not compete in a max or min.
@@ -255,13 +260,15 @@ class MessagingMethods(MutationMethods):
     def _part_along(self, relation: Relation, eids: Tensor) -> tuple[Relation, Tensor]:
         """Return the edges ``eids`` (K,) as a relation, and its destinations' ids in the graph."""
         src, dst = relation.ends(eids)
-        receivers, places = dst.to(self._idtype).unique(return_inverse=True)
+        receivers, places = dst.to(self._contents.idtype).unique(return_inverse=True)
         return Relation.from_coo(src, places, relation.num_src, len(receivers)), receivers
 
     def _along_all(self, edges: Any, type_id: int) -> tuple[Relation | None, Tensor, Tensor]:
         """Return the part, its edges and its destinations. ``None`` is the whole relation."""
-        relation = self._relations[type_id]
-        every = torch.arange(relation.num_edges, dtype=self._idtype, device=self._device)
+        relation = self._contents.relations[type_id]
+        every = torch.arange(
+            relation.num_edges, dtype=self._contents.idtype, device=self._contents.device
+        )
         eids = every if is_all(edges) else self._select_edges(edges, type_id)
         part, receivers = self._part_along(relation, eids)
         is_whole = part.num_dst == relation.num_dst and torch.equal(eids, every)
@@ -272,22 +279,24 @@ class MessagingMethods(MutationMethods):
     ) -> None:
         if len(receivers):
             result = self._flow(type_id).restricted(part, eids, receivers).receive(*functions)
-            self._store_nodes(self._schema.ends[type_id][1], receivers, result)
+            self._store_nodes(self._contents.schema.ends[type_id][1], receivers, result)
 
     def _node_batch(
         self, type_id: int, rows: Tensor | None, fresh: Mapping[str, Tensor] | None = None
     ) -> NodeBatch:
-        frame, ntype = self._node_frames[type_id], self._schema.ntypes[type_id]
+        frame, ntype = self._contents.node_frames[type_id], self._contents.schema.ntypes[type_id]
         if rows is not None:
             return NodeBatch(ntype, rows, frame.take(rows))
         if fresh is not None:
             frame = frame.clone()
             frame.columns.update(fresh)
-        ids = torch.arange(frame.num_rows, dtype=self._idtype, device=self._device)
+        ids = torch.arange(
+            frame.num_rows, dtype=self._contents.idtype, device=self._contents.device
+        )
         return NodeBatch(ntype, ids, frame)
 
     def _store_nodes(self, type_id: int, rows: Tensor | None, data: Mapping[str, Tensor]) -> None:
-        store(self._node_frames[type_id], rows, data, self._device)
+        store(self._contents.node_frames[type_id], rows, data, self._contents.device)
 
 
 def _are_all_pairs(edges: Any, relation: Relation, idtype: torch.dtype) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from khop.core.frame import Frame, checked_frame
+from khop.core.interface import new_contents
 from khop.core.schema import interned_schema
 from khop.errors import DGLError
 from khop.structure import Relation
@@ -29,10 +30,10 @@ def graph_state(graph: PlacementMethods, all_formats: bool) -> dict[str, Any]:
     For another process, ``all_formats`` adds every built format, and leaves features that are in
     shared memory there.
     """
-    schema, created = graph._schema, graph.formats()["created"]
+    schema, created = graph._contents.schema, graph.formats()["created"]
 
     def layouts(relation: Relation) -> list[str]:
-        native = relation.layout if relation.layout in graph._formats else created[0]
+        native = relation.layout if relation.layout in graph._contents.formats else created[0]
         return [native, *(name for name in created if all_formats and name != native)]
 
     return {
@@ -40,17 +41,17 @@ def graph_state(graph: PlacementMethods, all_formats: bool) -> dict[str, Any]:
         "ntypes": list(schema.ntypes),
         "etypes": [list(etype) for etype in schema.etypes],
         "block_split": schema.block_split,
-        "num_nodes": list(graph._num_nodes),
-        "id_bits": 8 * graph._idtype.itemsize,
-        "allowed_formats": list(graph._formats),
+        "num_nodes": list(graph._contents.num_nodes),
+        "id_bits": 8 * graph._contents.idtype.itemsize,
+        "allowed_formats": list(graph._contents.formats),
         "relations": [
             {name: list(map(without_base, relation.in_format(name))) for name in layouts(relation)}
-            for relation in graph._relations
+            for relation in graph._contents.relations
         ],
-        "node_frames": [_frame_state(frame, all_formats) for frame in graph._node_frames],
-        "edge_frames": [_frame_state(frame, all_formats) for frame in graph._edge_frames],
-        "batch_num_nodes": graph._batch_nodes,
-        "batch_num_edges": graph._batch_edges,
+        "node_frames": [_frame_state(frame, all_formats) for frame in graph._contents.node_frames],
+        "edge_frames": [_frame_state(frame, all_formats) for frame in graph._contents.edge_frames],
+        "batch_num_nodes": graph._contents.batch_nodes,
+        "batch_num_edges": graph._contents.batch_edges,
     }
 
 
@@ -63,22 +64,23 @@ def load_state(graph: PlacementMethods, state: dict[str, Any]) -> None:
         )
     require_loaded_tensors()
     etypes = tuple(map(tuple, state["etypes"]))
-    schema = graph._schema = interned_schema(tuple(state["ntypes"]), etypes, state["block_split"])
+    schema = interned_schema(tuple(state["ntypes"]), etypes, state["block_split"])
     num_nodes = [as_count(count, "num_nodes") for count in state["num_nodes"]]
     relations = [
         _load_relation(formats, num_nodes[src], num_nodes[dst])
         for formats, (src, dst) in zip(state["relations"], schema.ends, strict=True)
     ]
-    graph._idtype = _IDTYPES[state["id_bits"]]
-    graph._device = relations[0].device if relations else torch.device("cpu")
-    graph._formats = tuple(state["allowed_formats"])
-    graph._batch_nodes, graph._batch_edges = state["batch_num_nodes"], state["batch_num_edges"]
     num_edges = [relation.num_edges for relation in relations]
-    graph._set_structure(
+    graph._contents = new_contents(
+        schema,
         num_nodes,
         relations,
+        _IDTYPES[state["id_bits"]],
         [_load_frame(*pair) for pair in zip(state["node_frames"], num_nodes, strict=True)],
         [_load_frame(*pair) for pair in zip(state["edge_frames"], num_edges, strict=True)],
+        tuple(state["allowed_formats"]),
+        state["batch_num_nodes"],
+        state["batch_num_edges"],
     )
 
 

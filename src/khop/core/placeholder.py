@@ -24,10 +24,10 @@ class LazyFeature:
 
     def _feature(self, key: str, num_rows: int) -> Feature:
         """Return what a frame of ``num_rows`` rows keeps under ``key`` meanwhile."""
-        return Wanted(self.name or key, num_rows, self.id_, None)
+        return MarkedFeature(self.name or key, num_rows, self.id_, None)
 
 
-class Wanted(Feature):
+class MarkedFeature(Feature):
     """A marked column. If the graph had it already, it can also be read without a loader."""
 
     def __init__(self, name: str, num_rows: int, ids: Tensor | None, known: Column | None) -> None:

@@ -1,6 +1,6 @@
-"""Copies of a graph in another id type, format or place, and ``_derive``, which makes them all."""
+"""Copies of a graph in another id type, format or place."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,10 +9,10 @@ from typing_extensions import Self
 
 from khop.core.column import deferred
 from khop.core.frame import Frame
+from khop.core.interface import derive
 from khop.core.messaging import MessagingMethods
 from khop.core.zero_copy import PinnedParts
 from khop.errors import DGLError
-from khop.structure import Relation
 from khop.structure.ids import check_idtype
 from khop.structure.relation import FORMATS
 
@@ -20,52 +20,25 @@ from khop.structure.relation import FORMATS
 class PlacementMethods(MessagingMethods):
     """Copies that share what they do not change."""
 
-    def _derive(
-        self,
-        relations: Sequence[Relation] | None = None,
-        node_frames: Sequence[Frame] | None = None,
-        edge_frames: Sequence[Frame] | None = None,
-        idtype: torch.dtype | None = None,
-    ) -> Self:
-        """Return this graph with some fields replaced; its class, attributes and batch remain.
-
-        Frames that are not given get their own key tables. The frames decide the node counts.
-        For a graph that inherits nothing, see ``assemble``.
-        """
-        derived = object.__new__(type(self))
-        derived.__dict__.update(self.__dict__)
-        derived._idtype = self._idtype if idtype is None else idtype
-        if node_frames is None:
-            node_frames = [frame.clone() for frame in self._node_frames]
-        if edge_frames is None:
-            edge_frames = [frame.clone() for frame in self._edge_frames]
-        derived._set_structure(
-            [frame.num_rows for frame in node_frames],
-            self._relations if relations is None else relations,
-            node_frames,
-            edge_frames,
-        )
-        return derived
-
     def __copy__(self) -> Self:
-        return self._derive(None, self._node_frames, self._edge_frames)
+        return derive(self, None, self._contents.node_frames, self._contents.edge_frames)
 
     def clone(self) -> Self:
         """Return a graph whose structure and feature keys change apart; tensors are shared."""
-        return self._derive()
+        return derive(self)
 
     def local_var(self) -> Self:
         """Return a graph on which features can be set without showing here."""
-        return self._derive()
+        return derive(self)
 
     def astype(self, idtype: torch.dtype | None) -> Self:
         """Return the graph with int32 or int64 ids. It shares this one's features."""
-        if idtype is None or idtype == self._idtype:
+        if idtype is None or idtype == self._contents.idtype:
             return self
         check_idtype(idtype)
-        retyped = self._derive(None, self._node_frames, self._edge_frames, idtype)
-        retyped._map_batch_sizes(lambda sizes: sizes.to(idtype))
-        return retyped
+        return derive(
+            self, None, self._contents.node_frames, self._contents.edge_frames, idtype=idtype
+        )
 
     def long(self) -> Self:
         """Return the graph with int64 ids."""
@@ -82,8 +55,8 @@ class PlacementMethods(MessagingMethods):
         """
         if isinstance(device, torch.dtype):
             raise DGLError(f"to() takes a device, not {device}; see astype() and to_float().")
-        target = self._device if device is None else torch.empty(0, device=device).device
-        if target == self._device:
+        target = self._contents.device if device is None else torch.empty(0, device=device).device
+        if target == self._contents.device:
             return self
         # A copy to the host that is still in flight would be read as ids.
         non_blocking = non_blocking and target.type != "cpu"
@@ -94,11 +67,9 @@ class PlacementMethods(MessagingMethods):
         def lazily(frames: list[Frame]) -> list[Frame]:
             return [frame.mapped(lambda column: deferred(column, None, target)) for frame in frames]
 
-        relations = [relation.mapped(move) for relation in self._relations]
-        moved = self._derive(relations, lazily(self._node_frames), lazily(self._edge_frames))
-        moved._device, moved._pinned = target, False
-        moved._map_batch_sizes(move)
-        return moved
+        relations = [relation.mapped(move) for relation in self._contents.relations]
+        frames = lazily(self._contents.node_frames), lazily(self._contents.edge_frames)
+        return derive(self, relations, *frames, device=target)
 
     def cpu(self) -> Self:
         """Return the graph on the CPU."""
@@ -107,7 +78,7 @@ class PlacementMethods(MessagingMethods):
     def materialize_data(self) -> Self:
         """Gather every feature that is still pending, and return the graph."""
         with torch.inference_mode(False), torch.enable_grad():
-            for frame in (*self._node_frames, *self._edge_frames):
+            for frame in (*self._contents.node_frames, *self._contents.edge_frames):
                 frame.columns.update(dict(frame))
         return self
 
@@ -118,45 +89,49 @@ class PlacementMethods(MessagingMethods):
         "not created". A restricted graph shares this one's features.
         """
         if formats is None:
-            built = [name for name in self._formats if all(r.has(name) for r in self._relations)]
-            return {"created": built, "not created": [f for f in self._formats if f not in built]}
+            built = [
+                name
+                for name in self._contents.formats
+                if all(r.has(name) for r in self._contents.relations)
+            ]
+            return {
+                "created": built,
+                "not created": [f for f in self._contents.formats if f not in built],
+            }
         wanted = [formats] if isinstance(formats, str) else list(formats)
         if not wanted or not set(wanted) <= set(FORMATS):
             raise DGLError(f"Formats must be among {FORMATS}, not {formats!r}.")
         allowed = tuple(name for name in FORMATS if name in wanted)
         kept = tuple(name for name in self.formats()["created"] if name in allowed) or allowed[:1]
-        relations = [relation.only(kept) for relation in self._relations]
-        restricted = self._derive(relations, self._node_frames, self._edge_frames)
-        restricted._formats = allowed
-        return restricted
+        relations = [relation.only(kept) for relation in self._contents.relations]
+        return derive(
+            self, relations, self._contents.node_frames, self._contents.edge_frames, formats=allowed
+        )
 
     def create_formats_(self) -> None:
         """Build every allowed format now, for instance before forking workers."""
-        for relation in self._relations:
-            for name in self._formats:
+        for relation in self._contents.relations:
+            for name in self._contents.formats:
                 relation.in_format(name)
 
     def is_pinned(self) -> bool:
         """Say whether ``pin_memory_`` is in effect."""
-        return bool(self._pinned)
+        return bool(self._contents.pinned)
 
     def pin_memory_(self) -> Self:
         """Page-lock the structure and the features where they are, and return the graph.
 
         Given ids on a GPU, samplers and subgraph functions then run there without copying it.
         """
-        if self._device.type != "cpu":
-            raise DGLError(f"Only a graph on the CPU can be pinned, not one on {self._device}.")
-        self._pinned = self._pinned or PinnedParts().pin(self)
+        if self._contents.device.type != "cpu":
+            raise DGLError(
+                f"Only a graph on the CPU can be pinned, not one on {self._contents.device}."
+            )
+        if not self._contents.pinned:
+            self._contents = self._contents._replace(pinned=PinnedParts().pin(self))
         return self
 
     def unpin_memory_(self) -> Self:
         """Undo ``pin_memory_``, and return the graph. What its samples still read stays locked."""
-        self._pinned = False
+        self._contents = self._contents._replace(pinned=False)
         return self
-
-    def _map_batch_sizes(self, change: Callable[[Tensor], Tensor]) -> None:
-        def mapped(sizes: Mapping[Any, Tensor] | None) -> Mapping[Any, Tensor] | None:
-            return sizes and {type_id: change(counts) for type_id, counts in sizes.items()}
-
-        self._batch_nodes, self._batch_edges = mapped(self._batch_nodes), mapped(self._batch_edges)

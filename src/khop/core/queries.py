@@ -24,18 +24,20 @@ class QueryMethods(GraphBase):
     @property
     def is_multigraph(self) -> bool:
         """Whether some relation has two edges between the same pair of nodes."""
-        keys = (lookup.sorted_pairs(relation)[0] for relation in self._relations)
+        keys = (lookup.sorted_pairs(relation)[0] for relation in self._contents.relations)
         return any(bool((pairs[1:] == pairs[:-1]).any()) for pairs in keys)
 
     def has_nodes(self, vid: Any, ntype: str | None = None) -> Any:
         """Say whether each of ``vid`` (K,) is a node: a mask (K,), or a bool for one integer."""
-        ids = self._ids(vid, "vid", None)
+        ids = self._contents.ids(vid, "vid", None)
         id_limit(ids, "vid")
-        return _scalar_if(ids < self._num_nodes[self._schema.ntype_id(ntype)], vid)
+        return _scalar_if(
+            ids < self._contents.num_nodes[self._contents.schema.ntype_id(ntype)], vid
+        )
 
     def has_edges_between(self, u: Any, v: Any, etype: Etype = None) -> Any:
         """Say whether each pair of ``u`` (K,) and ``v`` (K,) is an edge: a mask (K,) or a bool."""
-        relation = self._relation(etype)
+        relation = self._contents.relation(etype)
         _, _, counts = lookup.edge_ranges(relation, *self._pairs(relation, u, v))
         return _scalar_if(counts > 0, u, v)
 
@@ -45,24 +47,24 @@ class QueryMethods(GraphBase):
         A pair without an edge is an error. With ``return_uv`` it is not, and the result is the
         sources, destinations and ids (each (M,)) of all edges between the pairs.
         """
-        relation = self._relation(etype)
+        relation = self._contents.relation(etype)
         src, dst = self._pairs(relation, u, v)
         order, starts, counts = lookup.edge_ranges(relation, src, dst)
         if return_uv:
             pair = torch.repeat_interleave(counts)
             shifts = starts + counts - counts.cumsum(0)
             eids = order[shifts[pair] + torch.arange(len(pair), device=pair.device)]
-            return src[pair], dst[pair], eids.to(self._idtype)
+            return src[pair], dst[pair], eids.to(self._contents.idtype)
         if not counts.all():
             absent = counts.argmin()
             raise DGLError(f"There is no edge from {int(src[absent])} to {int(dst[absent])}.")
-        return _scalar_if(order[starts].to(self._idtype), u, v)
+        return _scalar_if(order[starts].to(self._contents.idtype), u, v)
 
     def find_edges(self, eid: Any, etype: Etype = None) -> tuple[Tensor, Tensor]:
         """Return the sources (K,) and destinations (K,) of the edges ``eid`` (K,)."""
-        relation = self._relation(etype)
-        src, dst = relation.ends(self._ids(eid, "eid", relation.num_edges))
-        return src.to(self._idtype), dst.to(self._idtype)
+        relation = self._contents.relation(etype)
+        src, dst = relation.ends(self._contents.ids(eid, "eid", relation.num_edges))
+        return src.to(self._contents.idtype), dst.to(self._contents.idtype)
 
     def predecessors(self, v: Any, etype: Etype = None) -> Tensor:
         """Return the source (K,) of each edge into the node ``v``."""
@@ -74,11 +76,11 @@ class QueryMethods(GraphBase):
 
     def in_edges(self, v: Any, form: str = "uv", etype: Etype = None) -> Any:
         """Return the edges (M,) into ``v`` (K,), grouped by node, in a form of ``all_edges``."""
-        return self._incident(v, "v", form, self._relation(etype), outgoing=False)
+        return self._incident(v, "v", form, self._contents.relation(etype), outgoing=False)
 
     def out_edges(self, u: Any, form: str = "uv", etype: Etype = None) -> Any:
         """Return the edges (M,) out of ``u`` (K,), grouped by node, in a form of ``all_edges``."""
-        return self._incident(u, "u", form, self._relation(etype), outgoing=True)
+        return self._incident(u, "u", form, self._contents.relation(etype), outgoing=True)
 
     def all_edges(self, form: str = "uv", order: str | None = "eid", etype: Etype = None) -> Any:
         """Return every edge of one relation.
@@ -87,7 +89,7 @@ class QueryMethods(GraphBase):
             form: "uv" for sources (E,) and destinations (E,), "eid" for ids (E,), or "all".
             order: "eid", or "srcdst" to sort by source and then by destination.
         """
-        relation = self._relation(etype)
+        relation = self._contents.relation(etype)
         if order == "srcdst":
             _, eids = lookup.sorted_pairs(relation)
             return self._in_form(form, *relation.ends(eids), eids)
@@ -96,9 +98,11 @@ class QueryMethods(GraphBase):
         if order:
             self._require_format("Listing edges by id", "coo")
         parts = [
-            torch.arange(relation.num_edges, dtype=self._idtype, device=self._device)
+            torch.arange(
+                relation.num_edges, dtype=self._contents.idtype, device=self._contents.device
+            )
             if part == 2
-            else copy_ends(relation, part == 0, self._idtype)
+            else copy_ends(relation, part == 0, self._contents.idtype)
             for part in _parts(form)
         ]
         return parts[0] if form == "eid" else tuple(parts)
@@ -106,12 +110,12 @@ class QueryMethods(GraphBase):
     def in_degrees(self, v: Any = ALL, etype: Etype = None) -> Any:
         """Return the in-degree (K,) of the nodes ``v`` (K,), or an int for one integer."""
         self._require_format("in_degrees", "coo", "csc")
-        return self._degrees(v, "v", self._relation(etype), outgoing=False)
+        return self._degrees(v, "v", self._contents.relation(etype), outgoing=False)
 
     def out_degrees(self, u: Any = ALL, etype: Etype = None) -> Any:
         """Return the out-degree (K,) of the nodes ``u`` (K,), or an int for one integer."""
         self._require_format("out_degrees", "coo", "csr")
-        return self._degrees(u, "u", self._relation(etype), outgoing=True)
+        return self._degrees(u, "u", self._contents.relation(etype), outgoing=True)
 
     def adj_tensors(self, fmt: str, etype: Etype = None) -> tuple[Tensor, ...]:
         """Return the adjacency matrix as arrays.
@@ -122,49 +126,54 @@ class QueryMethods(GraphBase):
         """
         if fmt not in FORMATS:
             raise DGLError(f'"fmt" must be "coo", "csr" or "csc", not {fmt!r}.')
-        relation = self._relation(etype)
+        relation = self._contents.relation(etype)
         if fmt == "coo":
-            return tuple(copied(ends, self._idtype) for ends in relation.coo())
+            return tuple(copied(ends, self._contents.idtype) for ends in relation.coo())
         rows = relation.grouped(fmt == "csr")
         omit = relation.ids_omitted and relation.layout == fmt
         eids = rows.indices[:0] if omit else rows.edge_ids()
-        return tuple(copied(ids, self._idtype) for ids in (*rows[:2], eids))
+        return tuple(copied(ids, self._contents.idtype) for ids in (*rows[:2], eids))
 
     def _select_edges(self, edges: Any, type_id: int) -> Tensor:
         """Return the ids (K,) of edges given by id, or as a tuple of sources and destinations."""
         if not isinstance(edges, tuple):
-            return self._edge_ids(edges, type_id, "edges")
+            return self._contents.edge_ids(edges, type_id, "edges")
         if len(edges) != 2:
             raise DGLError(f"A tuple of edges must be (sources, destinations), not {edges!r}.")
-        eids = self.edge_ids(edges[0], edges[1], etype=self._schema.etypes[type_id])
-        return self._ids(eids, "edges", None)
+        eids = self.edge_ids(edges[0], edges[1], etype=self._contents.schema.etypes[type_id])
+        return self._contents.ids(eids, "edges", None)
 
     def _require_format(self, action: str, *formats: str) -> None:
-        if not any(name in self._formats for name in formats):
+        if not any(name in self._contents.formats for name in formats):
             raise DGLError(
                 f"{action} needs the format {' or '.join(formats)}, but this graph is restricted "
-                f"to {self._formats}; see formats()."
+                f"to {self._contents.formats}; see formats()."
             )
 
     def _pairs(self, relation: Relation, u: Any, v: Any) -> tuple[Tensor, Tensor]:
-        return paired(self._ids(u, "u", relation.num_src), self._ids(v, "v", relation.num_dst))
+        return paired(
+            self._contents.ids(u, "u", relation.num_src),
+            self._contents.ids(v, "v", relation.num_dst),
+        )
 
     def _degrees(self, nodes: Any, name: str, relation: Relation, outgoing: bool) -> Any:
         if is_all(nodes):
-            return copy_degrees(relation, outgoing, self._idtype)
-        ids = self._ids(nodes, name, relation.num_src if outgoing else relation.num_dst)
-        return _scalar_if(lookup.degrees_of(relation, ids, outgoing).to(self._idtype), nodes)
+            return copy_degrees(relation, outgoing, self._contents.idtype)
+        ids = self._contents.ids(nodes, name, relation.num_src if outgoing else relation.num_dst)
+        return _scalar_if(
+            lookup.degrees_of(relation, ids, outgoing).to(self._contents.idtype), nodes
+        )
 
     def _incident(
         self, nodes: Any, name: str, form: str, relation: Relation, outgoing: bool
     ) -> Any:
-        ids = self._ids(nodes, name, relation.num_src if outgoing else relation.num_dst)
+        ids = self._contents.ids(nodes, name, relation.num_src if outgoing else relation.num_dst)
         edges = lookup.incident_edges(relation, ids, outgoing)
         near, far = ids[edges.rows()], edges.indices
         return self._in_form(form, *((near, far) if outgoing else (far, near)), edges.edge_ids())
 
     def _in_form(self, form: str, *src_dst_eid: Tensor) -> Any:
-        parts = tuple(copied(src_dst_eid[part], self._idtype) for part in _parts(form))
+        parts = tuple(copied(src_dst_eid[part], self._contents.idtype) for part in _parts(form))
         return parts[0] if form == "eid" else parts
 
 

@@ -28,7 +28,9 @@ class DataView(MutableMapping[str, Any]):
     def _frame(self) -> Frame:
         # Looked up each time, since local scopes and mutation replace a graph's frames.
         graph = self._graph
-        return (graph._edge_frames if self._of_edges else graph._node_frames)[self._type_id]
+        return (graph._contents.edge_frames if self._of_edges else graph._contents.node_frames)[
+            self._type_id
+        ]
 
     def __getitem__(self, key: str) -> Tensor:
         if self._rows is None:
@@ -36,7 +38,7 @@ class DataView(MutableMapping[str, Any]):
         return deferred(self._frame().columns[key], self._rows).read()
 
     def __setitem__(self, key: str, value: Any) -> None:
-        store(self._frame(), self._rows, {key: value}, self._graph._device)
+        store(self._frame(), self._rows, {key: value}, self._graph._contents.device)
 
     def __delitem__(self, key: str) -> None:
         if self._rows is not None:
@@ -112,13 +114,13 @@ class NodeView:
     def __call__(self, ntype: str | None = None) -> Tensor:
         """Return the ids (N,) of one node type."""
         graph = self._graph
-        count = graph._num_nodes[self._find_type(ntype)]
-        return torch.arange(count, dtype=graph._idtype, device=graph._device)
+        count = graph._contents.num_nodes[self._find_type(ntype)]
+        return torch.arange(count, dtype=graph._contents.idtype, device=graph._contents.device)
 
     def __getitem__(self, key: Any) -> Selection:
         nodes, ntype = key if isinstance(key, tuple) else _ids_or_type(key)
         type_id = self._find_type(ntype)
-        rows = None if is_all(nodes) else self._graph._node_ids(nodes, type_id, "nodes")
+        rows = None if is_all(nodes) else self._graph._contents.node_ids(nodes, type_id, "nodes")
         return Selection(DataView(self._graph, False, type_id, rows))
 
 
@@ -135,7 +137,7 @@ class EdgeView:
     def __getitem__(self, key: Any) -> Selection:
         is_triple = isinstance(key, tuple) and len(key) == 3
         edges, etype = (ALL, key) if is_triple else _ids_or_type(key)
-        type_id = self._graph._schema.etype_id(etype)
+        type_id = self._graph._contents.schema.etype_id(etype)
         rows = None if is_all(edges) else self._graph._select_edges(edges, type_id)
         return Selection(DataView(self._graph, True, type_id, rows))
 

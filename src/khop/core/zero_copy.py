@@ -11,6 +11,7 @@ from torch import Tensor
 from khop.core.base import by_type
 from khop.core.column import Column, deferred
 from khop.core.frame import Frame
+from khop.core.interface import ContentsHolder, derive
 from khop.kernels.dispatch import is_gpu
 from khop.storage.pinning import Pin, mapped
 from khop.structure import Compressed, Relation
@@ -55,11 +56,11 @@ class PinnedParts:
     def pin(self, graph: Any) -> PinnedParts:
         """Pin the built formats of ``graph`` and its features that are in memory."""
         arrays: list[Any] = []
-        for relation in graph._relations:
+        for relation in graph._contents.relations:
             arrays += [
                 x for name in FORMATS if relation.has(name) for x in relation.in_format(name)
             ]
-        for frame in (*graph._node_frames, *graph._edge_frames):
+        for frame in (*graph._contents.node_frames, *graph._contents.edge_frames):
             for key, column in list(frame.columns.items()):
                 if isinstance(column, Tensor) or not column.is_backed():
                     arrays.append(frame[key])
@@ -68,9 +69,11 @@ class PinnedParts:
 
     def view(self, graph: Any, device: torch.device) -> Any:
         """Return ``graph``, as it is now, on ``device``. Nothing is copied."""
-        earlier = self._views[device]._relations if device in self._views else ()
+        earlier = self._views[device]._contents.relations if device in self._views else ()
         known = {getattr(relation, "host", None): relation for relation in earlier}
-        relations = [known.get(host) or MappedRelation(host, device) for host in graph._relations]
+        relations = [
+            known.get(host) or MappedRelation(host, device) for host in graph._contents.relations
+        ]
 
         def seen(column: Column) -> Column:
             is_plain = isinstance(column, Tensor) and column.layout == torch.strided
@@ -81,17 +84,16 @@ class PinnedParts:
         def frames(own: list[Frame]) -> list[Frame]:
             return [frame.mapped(seen) for frame in own]
 
-        view = graph._derive(relations, frames(graph._node_frames), frames(graph._edge_frames))
-        view._device, view._pinned = device, False
-        view._map_batch_sizes(lambda sizes: sizes.to(device))
+        moved = frames(graph._contents.node_frames), frames(graph._contents.edge_frames)
+        view = derive(graph, relations, *moved, device=device)
         self._views[device] = view
         return view
 
 
 def seen_from(graph: Any, ids: Any) -> Any:
     """Return a pinned graph as the GPU that holds ``ids`` sees it, and any other as it is."""
-    if parts := getattr(graph, "_pinned", False):
+    if parts := isinstance(graph, ContentsHolder) and graph._contents.pinned:
         devices = {value.device for value in by_type(ids).values() if isinstance(value, Tensor)}
         if len(devices) == 1 and is_gpu(device := devices.pop()):
-            return parts.view(graph, device)  # type: ignore[union-attr]
+            return parts.view(graph, device)
     return graph

@@ -4,7 +4,6 @@ All ranks of ``torch.distributed`` call these together, over NCCL or gloo. Rank 
 Bad input on one rank raises on all of them. No gradient flows through an exchange.
 """
 
-import torch.distributed as dist
 from torch import Tensor
 
 from khop import collectives
@@ -43,7 +42,7 @@ def sparse_all_to_all_pull(req_idx: Tensor, value: Tensor, partition: NDArrayPar
     with collectives.failing_together():
         ids = _checked_ids(req_idx, "req_idx", partition)
         is_alone = partition.num_parts() == 1
-        _check_rows(value, partition.local_size(0 if is_alone else dist.get_rank()))
+        _check_rows(value, partition.local_size(0 if is_alone else collectives.own_rank()))
     if is_alone:
         return take_rows(value, ids)
     delivery = collectives.Delivery(partition._owners(ids))

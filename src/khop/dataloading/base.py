@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.zero_copy import seen_from
 from khop.dataloading.features import (
     set_dst_lazy_features,
@@ -113,5 +113,7 @@ class HopSampler(BlockSampler):
         excluded = arguments.edge_ids(g, exclude_eids, "exclude_eids")
         plan = Plan(self._hops(g), excluded)
         sample = sample_alone(source_of(g), seeds, plan)
-        inputs = arguments.copies_for_user(g._schema, sample.inputs.nodes, self.output_device)
+        inputs = arguments.copies_for_user(
+            contents(g).schema, sample.inputs.nodes, self.output_device
+        )
         return inputs, seed_nodes, self._blocks(g, sample, plan)

@@ -9,20 +9,15 @@ from torch import Tensor
 
 from khop import rng
 from khop.collectives import Steps
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.base import by_type
 from khop.dataloading.base import HopSampler
 from khop.dataloading.features import read_marked_sources
 from khop.dataloading.links import EdgePredictionSampler
-from khop.dataloading.preparation import (
-    Job,
-    Preparation,
-    map_leaves,
-    runs_on_threads,
-    seeded_globally,
-    working_on,
-)
+from khop.dataloading.preparation import Preparation, map_leaves
 from khop.errors import DGLError
+from khop.loading.safety import runs_on_threads, seeded_globally
+from khop.loading.specs import BatchSpec, working_on
 from khop.sampling import arguments
 from khop.sampling.activations import set_onward_routes
 from khop.sampling.hops import Plan, Sample, sample_hops
@@ -67,19 +62,21 @@ class Cooperation:
         ids, labels = (indices.ids, indices.labels) if self._is_timed else (indices, None)
         self._named = list(ids) if isinstance(ids, Mapping) else None
         self._no_labels = None if labels is None else self._empty_labels(labels)
-        self._team = AllRanks(work.graph._schema.ntypes, getattr(work.graph, "_partition", None))
+        self._team = AllRanks(
+            contents(work.graph).schema.ntypes, getattr(work.graph, "_partition", None)
+        )
 
     def _empty_labels(self, labels: Any) -> dict[str, Tensor]:
         if self._links is not None:
             raise DGLError('Seed edges take no "labels": store them as an edge feature.')
-        schema = self._work.graph._schema
+        schema = contents(self._work.graph).schema
         typed = {schema.ntype_id(kind): as_labels(rows) for kind, rows in by_type(labels).items()}
         return {schema.ntypes[ntype]: typed[ntype][:0] for ntype in sorted(typed)}
 
     def facts(self) -> dict[str, int]:
         """Return what must be the same on all ranks."""
         g = self._work.graph
-        sizes = [frame.num_rows for frame in (*g._node_frames, *g._edge_frames)]
+        sizes = [frame.num_rows for frame in (*contents(g).node_frames, *contents(g).edge_frames)]
         labels = [(kind, x.dtype, x.shape[1:]) for kind, x in (self._no_labels or {}).items()]
         return {
             "the size of the graph": rng.derive_key(0, *sizes),
@@ -92,7 +89,7 @@ class Cooperation:
     def padded(self, batches: Iterable[Any], count: int) -> Iterator[Any]:
         """Yield ``count`` batches of seeds: those given, and then empty ones."""
         g = self._work.graph
-        types = g._schema.ntypes if self._links is None else g._schema.etypes
+        types = contents(g).schema.ntypes if self._links is None else contents(g).schema.etypes
         nothing: Any = arguments.no_ids(g)
         if self._named is not None or len(types) > 1:
             nothing = dict.fromkeys(self._named or (), nothing)
@@ -100,24 +97,24 @@ class Cooperation:
             nothing = TimedSeeds(nothing, nothing)
         return itertools.islice(itertools.chain(batches, itertools.repeat(nothing)), max(count, 0))
 
-    def steps(self, job: Job) -> Steps[Any]:
+    def steps(self, spec: BatchSpec) -> Steps[Any]:
         """Return the steps to a batch. A user's code runs at once, on the caller's thread."""
         g = self._work.to.sampled_graph()
         try:
-            return self._sampled(g, self._start(g, job))
+            return self._sampled(g, self._start(g, spec))
         except Exception as error:
             return self._team.give_up(error)
 
-    def _start(self, g: SampledGraph, job: Job) -> _Start:
-        items, links = self._work.items(job), self._links
-        with working_on(job):
+    def _start(self, g: SampledGraph, spec: BatchSpec) -> _Start:
+        items, links = self._work.items(spec), self._links
+        with working_on(spec):
             hops = self._blocks._hops(g)
         if links is None:
             return _Start(self._blocks._seeds(g, items), Plan(hops), (), self._labels(g, items))
-        key = rng.derive_key(job.key, _OWN_DRAWS, self._team.rank)
+        key = rng.derive_key(spec.key, _OWN_DRAWS, self._team.rank)
         is_safe = runs_on_threads(links)
         with rng.keyed(key), contextlib.nullcontext() if is_safe else seeded_globally(key):
-            ends, graphs, excluded = links._pairs(g, items)
+            ends, graphs, excluded = links._ends_and_pairs(g, items)
         # Fixed ids are the same on all ranks. Any other exclusion follows each rank's own seeds.
         is_pooled = isinstance(links.exclude, str) or callable(links.exclude)
         excluded = arguments.edge_ids(g, excluded, "exclude")
@@ -130,7 +127,7 @@ class Cooperation:
             return self._no_labels
         if self._no_labels is None:
             raise DGLError('With cooperative=True, ready batches of "indices" take no labels.')
-        ntypes, ntype_id = g._schema.ntypes, g._schema.ntype_id
+        ntypes, ntype_id = contents(g).schema.ntypes, contents(g).schema.ntype_id
         return self._no_labels | {ntypes[ntype_id(t)]: rows for t, rows in by_type(given).items()}
 
     def _sampled(self, g: SampledGraph, start: _Start) -> Steps[Any]:
@@ -141,7 +138,7 @@ class Cooperation:
         # A batch of nodes ends with the owners, who have the labels.
         for block, onward in zip(blocks, [*routes[1:-1], links and routes[-1]], strict=True):
             set_onward_routes(block, map_leaves(self._work.to.move, onward))
-        inputs = arguments.copies_for_user(g._schema, sample.layers[0].reached.nodes)
+        inputs = arguments.copies_for_user(contents(g).schema, sample.layers[0].reached.nodes)
         outputs = yield from self._outputs(g, sample, start.labels)
         batch = self._blocks.assign_lazy_features((inputs, outputs, blocks))
         yield from self._fetch(g, blocks[0], sample)
@@ -153,7 +150,7 @@ class Cooperation:
         self, g: SampledGraph, sample: Sample, labels: Mapping[str, Tensor] | None
     ) -> Steps[Any]:
         """Return the seeds that this rank owns, in the form in which the loader got its own."""
-        seeds, ntypes = sample.layers[-1].seeds, g._schema.ntypes
+        seeds, ntypes = sample.layers[-1].seeds, contents(g).schema.ntypes
         kept = [
             ntype
             for ntype, ids in zip(ntypes, seeds.nodes, strict=True)
@@ -179,7 +176,7 @@ class Cooperation:
         read = read_marked_sources(block, g, sample.inputs.nodes, self._work.to)
         arrived = yield from from_owners([sample.routes[0][t] for t, _ in read], [*read.values()])
         for (ntype, name), rows in zip(read, arrived, strict=True):
-            block._node_frames[block._schema.src_id(ntype)].columns[name] = rows
+            contents(block).node_frames[contents(block).schema.src_id(ntype)].columns[name] = rows
 
 
 def _samples_as(kind: type, sampler: Any) -> bool:

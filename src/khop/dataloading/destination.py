@@ -1,6 +1,5 @@
 """Where a loader's batches go, and how the graph and its features are read from there."""
 
-import math
 import threading
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph, Frame
+from khop.core import DGLGraph, Frame, contents
 from khop.core.column import Column, LazyColumn
-from khop.dataloading import transfer
 from khop.errors import DGLError
+from khop.loading import transfer
 from khop.storage import CachedFeature, Feature, TensorFeature
-from khop.storage.cache import SLOT_BYTES
 from khop.storage.pinning import gpu_device
+from khop.storage.slots import slot_bytes
 from khop.structure.checked import as_count
 
 
@@ -59,7 +58,7 @@ class Destination:
         """Return the graph that samplers get."""
         if not self.zero_copy:
             return self.graph
-        return self.graph.pin_memory_()._pinned.view(self.graph, self.device)
+        return contents(self.graph.pin_memory_()).pinned.view(self.graph, self.device)
 
     def move(self, item: Any) -> Any:
         """Return a tensor or a graph on the device, and anything else as it is."""
@@ -90,7 +89,7 @@ class Destination:
             mark = (_address(own), _version(own))
             with self._lock:
                 if self._marks.get(place) != mark:
-                    row_bytes = math.prod(source.shape[1:]) * source.dtype.itemsize + SLOT_BYTES
+                    row_bytes = slot_bytes(source.shape[1:], source.dtype)
                     self.caches.pop(place, None)
                     self.caches[place] = CachedFeature(source, size * row_bytes, self.device)
                     self._marks[place] = mark
@@ -99,7 +98,7 @@ class Destination:
 
 
 def _frames(graph: Any, side: str) -> list[Frame]:
-    return graph._node_frames if side == "node" else graph._edge_frames
+    return contents(graph).node_frames if side == "node" else contents(graph).edge_frames
 
 
 def _cache_sizes(graph: Any, gpu_cache: Any) -> dict[tuple[str, int, str], int]:
@@ -132,7 +131,7 @@ def _version(source: Feature) -> int:
 
 def _finish_moves(graph: DGLGraph) -> None:
     """Copy the features that ``graph.to`` left behind, or every batch would fetch its own rows."""
-    for frame in (*graph._node_frames, *graph._edge_frames):
+    for frame in (*contents(graph).node_frames, *contents(graph).edge_frames):
         for key, column in list(frame.columns.items()):
             if _is_unmoved(column):
                 frame.columns[key] = frame[key]

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import NID, DGLGraph, Frame
+from khop.core import NID, DGLGraph, Frame, contents
 from khop.core.column import Column, LazyColumn, deferred
-from khop.core.placeholder import Wanted
+from khop.core.placeholder import MarkedFeature
 from khop.dataloading.destination import Destination
 from khop.dataloading.kinds import FeatureNames
 from khop.errors import DGLError
@@ -18,22 +18,46 @@ from khop.structure import as_ids
 
 def set_node_lazy_features(g: DGLGraph, feature_names: FeatureNames) -> None:
     """Have the loader gather these node features: a list of names, or a dict of lists by type."""
-    _mark(g, g._node_frames, range(len(g._node_frames)), g._schema.ntype_id, feature_names)
+    _mark(
+        g,
+        contents(g).node_frames,
+        range(len(contents(g).node_frames)),
+        contents(g).schema.ntype_id,
+        feature_names,
+    )
 
 
 def set_edge_lazy_features(g: DGLGraph, feature_names: FeatureNames) -> None:
     """Have the loader gather these edge features: a list of names, or a dict of lists by type."""
-    _mark(g, g._edge_frames, range(len(g._edge_frames)), g._schema.etype_id, feature_names)
+    _mark(
+        g,
+        contents(g).edge_frames,
+        range(len(contents(g).edge_frames)),
+        contents(g).schema.etype_id,
+        feature_names,
+    )
 
 
 def set_src_lazy_features(g: DGLGraph, feature_names: FeatureNames) -> None:
     """Have the loader gather these features of the source nodes."""
-    _mark(g, g._node_frames, g._schema.src_ids.values(), g._schema.src_id, feature_names)
+    _mark(
+        g,
+        contents(g).node_frames,
+        contents(g).schema.src_ids.values(),
+        contents(g).schema.src_id,
+        feature_names,
+    )
 
 
 def set_dst_lazy_features(g: DGLGraph, feature_names: FeatureNames) -> None:
     """Have the loader gather these features of the destination nodes."""
-    _mark(g, g._node_frames, g._schema.dst_ids.values(), g._schema.dst_id, feature_names)
+    _mark(
+        g,
+        contents(g).node_frames,
+        contents(g).schema.dst_ids.values(),
+        contents(g).schema.dst_id,
+        feature_names,
+    )
 
 
 def _mark(
@@ -46,17 +70,17 @@ def _mark(
     if not names:
         return
     if isinstance(names, Mapping):
-        wanted = [
+        marked = [
             (frames[find_type(kind)], name) for kind in names for name in _listed(names[kind])
         ]
     else:
-        side, wanted = [frames[index] for index in type_ids], []
+        side, marked = [frames[index] for index in type_ids], []
         for name in _listed(names):
             # One list serves all types, each with the features that it has.
-            wanted += [(frame, name) for frame in [f for f in side if name in f] or side]
-    for frame, name in wanted:
-        marked = Wanted(name, frame.num_rows, None, frame.columns.get(name))
-        frame.columns[name] = LazyColumn(marked, device=g.device)
+            marked += [(frame, name) for frame in [f for f in side if name in f] or side]
+    for frame, name in marked:
+        mark = MarkedFeature(name, frame.num_rows, None, frame.columns.get(name))
+        frame.columns[name] = LazyColumn(mark, device=g.device)
 
 
 def _listed(names: Any) -> Iterable[str]:
@@ -65,21 +89,31 @@ def _listed(names: Any) -> Iterable[str]:
 
 def gather_marked(sample: DGLGraph, parent: Any, to: Destination) -> None:
     """Gather the marked features of ``sample`` onto a device, if need be from ``parent``."""
-    schema = parent._schema
+    schema = contents(parent).schema
     for frames, types, parents, find_type in (
-        (sample._node_frames, sample._schema.ntypes, parent._node_frames, schema.ntype_id),
-        (sample._edge_frames, sample._schema.etypes, parent._edge_frames, schema.etype_id),
+        (
+            contents(sample).node_frames,
+            contents(sample).schema.ntypes,
+            contents(parent).node_frames,
+            schema.ntype_id,
+        ),
+        (
+            contents(sample).edge_frames,
+            contents(sample).schema.etypes,
+            contents(parent).edge_frames,
+            schema.etype_id,
+        ),
     ):
         for frame, kind in zip(frames, types, strict=True):
             for key, column in frame.columns.items():
-                if isinstance(column, LazyColumn) and isinstance(column.pending[0], Wanted):
-                    wanted, rows = column.pending[0], column.pending[1]
-                    known = wanted.known
+                if isinstance(column, LazyColumn) and isinstance(column.pending[0], MarkedFeature):
+                    marked, rows = column.pending[0], column.pending[1]
+                    known = marked.known
                     if known is None:
-                        if rows is not None and wanted.ids is None:
+                        if rows is not None and marked.ids is None:
                             raise DGLError(f"Set LazyFeature {key!r} on the graph you return.")
-                        known = _rows_of(parents[find_type(kind)], wanted, frame, kind)
-                    cast = None if column.dtype == wanted.dtype else column.dtype
+                        known = _rows_of(parents[find_type(kind)], marked, frame, kind)  # type: ignore[arg-type]
+                    cast = None if column.dtype == marked.dtype else column.dtype
                     frame.columns[key] = _gathered(deferred(known, rows, None, cast), to)
 
 
@@ -91,11 +125,13 @@ def read_marked_sources(
     Those that are learned or sparse are left out.
     """
     found = {}
-    for ntype, stored, ids in zip(parent._schema.ntypes, parent._node_frames, nodes, strict=True):
-        columns = block._node_frames[block._schema.src_id(ntype)].columns
+    for ntype, stored, ids in zip(
+        contents(parent).schema.ntypes, contents(parent).node_frames, nodes, strict=True
+    ):
+        columns = contents(block).node_frames[contents(block).schema.src_id(ntype)].columns
         for name in sorted(columns.keys() & stored.columns.keys()):
             column = columns[name]
-            if isinstance(column, LazyColumn) and isinstance(column.pending[0], Wanted):
+            if isinstance(column, LazyColumn) and isinstance(column.pending[0], MarkedFeature):
                 rows = _gathered(deferred(stored.columns[name], ids), to)
                 if (
                     isinstance(rows, Tensor)
@@ -106,15 +142,15 @@ def read_marked_sources(
     return found
 
 
-def _rows_of(parent: Frame, wanted: Wanted, frame: Frame, kind: Any) -> Column:
-    if wanted.name not in parent:
-        raise DGLError(f"Cannot prefetch {wanted.name!r}: {kind!r} has only {list(parent)}.")
-    if wanted.ids is None and NID not in frame:
-        raise DGLError(f"Cannot prefetch {wanted.name!r}: the sample has no NID or EID to go by.")
-    ids = as_ids(frame[NID] if wanted.ids is None else wanted.ids, wanted.name, parent.num_rows)
-    if len(ids) != wanted.num_rows:
-        raise DGLError(f"Feature {wanted.name!r} needs {wanted.num_rows} ids, not {len(ids)}.")
-    return deferred(parent.columns[wanted.name], ids)
+def _rows_of(parent: Frame, marked: MarkedFeature, frame: Frame, kind: Any) -> Column:
+    if marked.name not in parent:
+        raise DGLError(f"Cannot prefetch {marked.name!r}: {kind!r} has only {list(parent)}.")
+    if marked.ids is None and NID not in frame:
+        raise DGLError(f"Cannot prefetch {marked.name!r}: the sample has no NID or EID to go by.")
+    ids = as_ids(frame[NID] if marked.ids is None else marked.ids, marked.name, parent.num_rows)
+    if len(ids) != marked.num_rows:
+        raise DGLError(f"Feature {marked.name!r} needs {marked.num_rows} ids, not {len(ids)}.")
+    return deferred(parent.columns[marked.name], ids)
 
 
 def _gathered(column: LazyColumn, to: Destination) -> Column:

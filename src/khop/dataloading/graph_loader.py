@@ -8,6 +8,7 @@ import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from khop.batching import batch
+from khop.collectives import has_group
 from khop.core import DGLGraph
 from khop.errors import DGLError
 
@@ -85,7 +86,7 @@ class GraphDataLoader(torch.utils.data.DataLoader):
     ) -> None:
         self.use_ddp, self.ddp_seed = use_ddp, ddp_seed
         if use_ddp:
-            if not torch.distributed.is_initialized() or kwargs.get("sampler") is not None:
+            if not has_group() or kwargs.get("sampler") is not None:
                 raise DGLError('use_ddp=True needs a process group, and takes no "sampler".')
             order = {name: bool(kwargs.pop(name, False)) for name in ("shuffle", "drop_last")}
             self.dist_sampler: Any = torch.utils.data.DistributedSampler(

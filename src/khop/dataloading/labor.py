@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from khop import rng
+from khop.core import contents
 from khop.dataloading.base import HopSampler
 from khop.dataloading.kinds import Device, Fanout, FeatureNames
-from khop.dataloading.preparation import current_job
 from khop.errors import DGLError
+from khop.loading.specs import current_spec
 from khop.sampling import arguments
 from khop.sampling.arguments import as_integer
 from khop.sampling.request import Hop, Variates
@@ -33,7 +34,7 @@ class LaborSampler(HopSampler):
         tensor([0, 1, 2, 3])
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,
@@ -73,8 +74,8 @@ class LaborSampler(HopSampler):
     def _next_variates(self) -> Variates:
         if self._seed is None and self.batch_dependency == 1:
             return Variates(rng.next_key())
-        if (job := current_job.get()) is not None:
-            root, step = job.run_key, job.step
+        if (spec := current_spec.get()) is not None:
+            root, step = spec.run_key, spec.step
         else:
             if self._root is None:
                 self._root = rng.next_key()
@@ -95,7 +96,7 @@ class LaborSampler(HopSampler):
         variates = self._next_variates()
         return [
             Hop(
-                arguments.fanouts_of(g._schema, fanout, "fanouts"),
+                arguments.fanouts_of(contents(g).schema, fanout, "fanouts"),
                 outgoing=arguments.is_outgoing(self.edge_dir),
                 weight=self.prob,
                 variates=variates.derive(0 if self.layer_dependency else depth),

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.dataloading.base import Sampler
 from khop.dataloading.features import set_edge_lazy_features
 from khop.dataloading.kinds import (
@@ -28,7 +28,7 @@ from khop.sampling.timed_seeds import TimedSeeds
 class EdgePredictionSampler(Sampler):
     """Samples around the ends of seed edges; see ``as_edge_prediction_sampler``."""
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,
@@ -63,13 +63,15 @@ class EdgePredictionSampler(Sampler):
 
     def sample(self, g: SampledGraph, seed_edges: SeedIds) -> tuple[Any, ...]:
         """Return the batch for ``seed_edges``: ids (B,), a dict of them, or ``TimedSeeds``."""
-        ends, graphs, excluded = self._pairs(g, seed_edges)
+        ends, graphs, excluded = self._ends_and_pairs(g, seed_edges)
         inputs, _, blocks = self.sampler.sample(g, ends, excluded)
         return self.assign_lazy_features((inputs, *graphs, blocks))
 
-    def _pairs(self, g: SampledGraph, seed_edges: Any) -> tuple[SeedIds, list[DGLGraph], Any]:
+    def _ends_and_pairs(
+        self, g: SampledGraph, seed_edges: Any
+    ) -> tuple[SeedIds, list[DGLGraph], Any]:
         """Return the edges' ends as seeds, the pair graphs over those, and the edges to exclude."""
-        schema, source, nothing = g._schema, source_of(g), arguments.no_ids(g)
+        schema, source, nothing = contents(g).schema, source_of(g), arguments.no_ids(g)
         timed = seed_edges if isinstance(seed_edges, TimedSeeds) else None
         seed_edges = seed_edges if timed is None else timed.ids
         listed = arguments.edge_ids(g, seed_edges, "seed_edges")
@@ -105,7 +107,7 @@ class EdgePredictionSampler(Sampler):
             return self.sampler._times_of_edges(g, eids) if is_temporal else None
         if timed.labels is not None:
             raise DGLError('Seed edges take no "labels": store them as an edge feature.')
-        return arguments.listed_times(eids, timed.times, g._schema.etype_id, g.device)
+        return arguments.listed_times(eids, timed.times, contents(g).schema.etype_id, g.device)
 
 
 def as_edge_prediction_sampler(
@@ -155,7 +157,7 @@ class SpotTarget:
         degree_threshold: Edges are hidden if an end has fewer in-edges than this.
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,

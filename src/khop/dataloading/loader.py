@@ -4,26 +4,27 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Generator, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from khop import rng
-from khop.collectives import agree
+from khop.collectives import agree, has_group, own_rank, world_size
 from khop.core import DGLGraph
 from khop.dataloading.cooperation import Cooperation
 from khop.dataloading.destination import Destination
-from khop.dataloading.lockstep import in_lockstep
-from khop.dataloading.pace import Pace
-from khop.dataloading.position import Position, rank_and_size
-from khop.dataloading.prefetcher import MOST_DEFAULT_THREADS, prefetched
-from khop.dataloading.preparation import Job, Preparation, runs_on_threads, versions
-from khop.dataloading.seeds import SeedBatches, is_id_set
-from khop.dataloading.transfer import is_direct, overlapped
+from khop.dataloading.kinds import Device, GraphSampler, SeedIds
+from khop.dataloading.preparation import Preparation
 from khop.dataloading.workers import Workers
 from khop.errors import DGLError
+from khop.loading.driver import AnyPhase, Driver, JointPhase, OutsidePhase, Phase, default_threads
+from khop.loading.position import Position
+from khop.loading.safety import runs_on_threads
+from khop.loading.seeds import SeedBatches, is_id_set
+from khop.loading.specs import PassKeys
+from khop.sampling.source import SampledGraph
 from khop.storage import Feature, TensorFeature
 
 _LONGEST_EPOCH = 1 << 32
@@ -35,12 +36,14 @@ _OPTIONS = {*_PROCESS_OPTIONS, "num_workers", "persistent_workers", "prefetch_fa
 class DataLoader(torch.utils.data.DataLoader):
     """Cut ids into batches, and yield what a sampler makes of each.
 
-    khop's own samplers run ahead on threads. A user's sampler runs in the loop's own thread, or
-    with ``num_workers`` in processes. The batches are the same either way.
+    khop's samplers run ahead on threads, and so do subclasses that replace none of their methods,
+    and samplers that set ``thread_safe = True``. Any other runs in the loop's own thread, or with
+    ``num_workers`` in processes. The batches are the same either way.
 
     Args:
         graph: The graph to sample from.
-        indices: Node or edge ids (N,), a dict of them by type, or an iterable of ready batches.
+        indices: Node or edge ids (N,), a dict of them by type, ``TimedSeeds``, or an iterable of
+            ready batches.
         graph_sampler: An object with a method ``sample(graph, ids)``.
         device: Where batches go. By default, the graph's device.
         use_ddp: Give each rank of ``torch.distributed`` an equal share of ``indices``.
@@ -73,10 +76,10 @@ class DataLoader(torch.utils.data.DataLoader):
 
     def __init__(
         self,
-        graph: Any,
-        indices: Any,
-        graph_sampler: Any,
-        device: Any = None,
+        graph: SampledGraph,
+        indices: SeedIds | Iterable[SeedIds],
+        graph_sampler: GraphSampler,
+        device: Device = None,
         use_ddp: bool = False,
         ddp_seed: int = 0,
         batch_size: int = 1,
@@ -86,7 +89,7 @@ class DataLoader(torch.utils.data.DataLoader):
         use_alternate_streams: bool | None = None,
         pin_prefetcher: bool | None = None,
         use_uva: bool = False,
-        gpu_cache: Any = None,
+        gpu_cache: Mapping[str, Mapping[str, int]] | None = None,
         cooperative: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -103,9 +106,8 @@ class DataLoader(torch.utils.data.DataLoader):
         self.device = self._to.device
         self.pin_prefetcher = self.device.type == "cuda" and self._to.pin
         self.other_storages: dict[str, Feature] = {}
-        self._position = Position(kwargs.get("generator"))
+        self._driver = Driver(Position(kwargs.get("generator")))
         self._workers: Workers | None = None
-        self._pass, self._pace = 0, Pace()
         seeds = self._seed_batches(indices, batch_size, drop_last)
         super().__init__(seeds, batch_size=None, **kwargs)
         if (cooperative or not isinstance(graph, DGLGraph)) and self._asks_for_processes():
@@ -122,9 +124,9 @@ class DataLoader(torch.utils.data.DataLoader):
             if self.use_ddp or (self.shuffle and not hasattr(indices, "shuffle")):
                 raise DGLError('Ready batches of "indices" can be neither shared out nor shuffled.')
             return indices
-        if self.use_ddp and not torch.distributed.is_initialized():
+        if self.use_ddp and not has_group():
             raise DGLError("use_ddp=True needs torch.distributed.init_process_group() first.")
-        share = rank_and_size() if self.use_ddp else (0, 1)
+        share = (own_rank(), world_size()) if self.use_ddp else (0, 1)
         idtype, device = self.graph.idtype, self.graph.device
         return SeedBatches(indices, idtype, device, batch_size, drop_last, *share)
 
@@ -132,22 +134,21 @@ class DataLoader(torch.utils.data.DataLoader):
         return self._longest if self.cooperative else len(self.dataset)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        self._position.begin()
-        self._pass += 1
-        batches = self._together() if self.cooperative else self._batches(self._jobs(self._seeds()))
-        return self._counted(batches, self._pass)
-
-    def _counted(self, batches: Generator[Any, None, None], own_pass: int) -> Iterator[Any]:
-        """Keep the position in step with the latest pass."""
-        with contextlib.closing(batches):
-            for batch in batches:
-                self._position.batch += own_pass == self._pass
-                yield batch
-        if own_pass == self._pass:
-            self._position.finish()
+        position = self._driver.position
+        position.begin()
+        if not self.cooperative:
+            return self._driver.run(self._seeds(), self._keys(), self._phases())
+        work = Cooperation(self._work(), self.indices)
+        is_ahead = bool(self.num_workers) or self.use_prefetch_thread is not False
+        facts = work.facts() | {"the place in the epoch": position.batch, "working ahead": is_ahead}
+        seeds = work.padded(self._seeds(), len(self) - position.batch)
+        # All ranks take the keys of rank 0.
+        keys = PassKeys(*agree(facts, *self._keys())[0])
+        threads = self._num_threads() if is_ahead else 0
+        return self._driver.run(seeds, keys, [JointPhase(work.steps, threads)])
 
     def _seeds(self) -> Iterator[Any]:
-        position, rank, seeds = self._position, rank_and_size()[0], self.dataset
+        position, rank, seeds = self._driver.position, own_rank(), self.dataset
         if not isinstance(seeds, SeedBatches):
             if self.shuffle:
                 seeds.shuffle()  # type: ignore[attr-defined]
@@ -158,19 +159,14 @@ class DataLoader(torch.utils.data.DataLoader):
         own_key = rng.derive_key(position.epoch_key(), _ORDER, rank)
         return seeds.batches(own_key if self.shuffle else None, position.batch)
 
-    def _jobs(
-        self, batches: Iterator[Any], facts: Mapping[str, int] | None = None
-    ) -> Iterator[Job]:
-        """Give each batch its keys. Ranks that agree on ``facts`` all take those of rank 0."""
-        position, rank = self._position, rank_and_size()[0]
-        key = rng.derive_key(position.epoch_key(), _SAMPLES, rank)
-        numbered = enumerate(batches, position.batch)
-        run_key = rng.derive_key(position.root, _RUN, rank)
+    def _keys(self) -> PassKeys:
+        position, rank = self._driver.position, own_rank()
         length = len(self) if isinstance(self.dataset, Sized) else _LONGEST_EPOCH
-        done = (position.epoch - position.root_epoch) * length
-        if facts is not None:
-            key, run_key, done = agree(facts, key, run_key, done)[0]
-        return (Job(rng.derive_key(key, n), items, run_key, done + n) for n, items in numbered)
+        return PassKeys(
+            rng.derive_key(position.epoch_key(), _SAMPLES, rank),
+            rng.derive_key(position.root, _RUN, rank),
+            (position.epoch - position.root_epoch) * length,
+        )
 
     def _work(self) -> Preparation:
         if self._to.graph is not self.graph or self._to.device != self.device:
@@ -179,35 +175,30 @@ class DataLoader(torch.utils.data.DataLoader):
             )
         return Preparation(self.graph_sampler, self._to, self.other_storages)
 
-    def _together(self) -> Generator[Any, None, None]:
-        work, given = Cooperation(self._work(), self.indices), self._position.batch
-        is_ahead = bool(self.num_workers) or self.use_prefetch_thread is not False
-        facts = {**work.facts(), "the place in the epoch": given, "working ahead": is_ahead}
-        jobs = self._jobs(work.padded(self._seeds(), len(self) - given), facts)
-        return in_lockstep(map(work.steps, jobs), self._num_threads() if is_ahead else 0)
-
     def _num_threads(self) -> int:
         # Threads that sample on a GPU would only wait for each other's kernels.
-        most = 1 if self._to.zero_copy or self.graph.device.type != "cpu" else MOST_DEFAULT_THREADS
-        return self.num_workers or min(torch.get_num_threads(), most)
+        is_on_gpu = self._to.zero_copy or self.graph.device.type != "cpu"
+        return self.num_workers or (1 if is_on_gpu else default_threads())
 
-    def _batches(self, jobs: Iterator[Job]) -> Generator[Any, None, None]:
+    def _phases(self) -> list[AnyPhase]:
         work = self._work()
-        finished = functools.partial(
-            overlapped, work.finish, device=self._to.device, reads_device=work.reads_device()
+        finish = Phase(work.finish_sampled, 0, self._to.device, work.reads_device())
+        graph = self.graph if isinstance(self.graph, DGLGraph) else None
+        is_safe = runs_on_threads(self.graph_sampler)
+        if self.num_workers and graph is not None and (self._asks_for_processes() or not is_safe):
+            return [OutsidePhase(self._processes(work).sample), finish]
+        if not self.num_workers and not (is_safe and self.use_prefetch_thread is not False):
+            return [Phase(work.sample_alone), finish]
+        ahead = finish._replace(
+            work=work.prepare,
+            num_threads=self._num_threads(),
+            per_thread=self.prefetch_factor or 1,
+            inputs=work.inputs,
         )
-        is_local, is_own = isinstance(self.graph, DGLGraph), runs_on_threads(self.graph_sampler)
-        if self.num_workers and is_local and (self._asks_for_processes() or not is_own):
-            with contextlib.closing(self._processes(work).sample(jobs)) as samples:
-                yield from finished(samples)
-        elif self.num_workers or (is_own and self.use_prefetch_thread is not False):
-            is_default = not self.num_workers and self.use_prefetch_thread is None
-            on_cpu = is_local and self.graph.device.type == "cpu" and is_direct(self._to.device)
-            if is_default and on_cpu:
-                yield from self._pace.while_brief(work.prepare, jobs, len(self.graph._relations))
-            yield from self._ahead(work, jobs)
-        else:
-            yield from finished(map(work.sample_alone, jobs))
+        is_default = not self.num_workers and self.use_prefetch_thread is None
+        if is_default and graph is not None and graph.device.type == "cpu":
+            ahead = ahead._replace(timed_relations=len(graph.etypes))
+        return [ahead]
 
     def _asks_for_processes(self) -> bool:
         return bool(self.num_workers) and any(getattr(self, name) for name in _PROCESS_OPTIONS)
@@ -224,35 +215,17 @@ class DataLoader(torch.utils.data.DataLoader):
             self._workers = Workers(work, **options)
         return self._workers
 
-    def _ahead(self, work: Preparation, jobs: Iterator[Job]) -> Iterator[Any]:
-        """Prepare batches on threads, for as long as the loop leaves the graph as it is."""
-        count, inputs = self._num_threads(), work.inputs()
-        before = versions(inputs)
-        ahead, due = itertools.tee(jobs)
-        depth = count * (self.prefetch_factor or 1)
-        run = functools.partial(prefetched, num_threads=count, depth=depth)
-        batches = overlapped(work.prepare, ahead, self._to.device, run, work.reads_device())
-        with contextlib.closing(batches):
-            for batch, _ in zip(batches, due, strict=False):
-                yield batch
-                if versions(work.inputs()) != before:
-                    break
-        del ahead
-        yield from map(work.prepare, due)
-
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. Without this, each pass takes the next."""
-        self._position.set_epoch(epoch)
-        self._pass += 1
+        self._driver.position.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, int]:
         """Return the position after the last batch that was handed out, as plain integers."""
-        return self._position.state_dict(self._layout())
+        return self._driver.position.state_dict(self._layout())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved position: the next pass gives the rest of that epoch."""
-        self._position.load_state_dict(state, self._layout())
-        self._pass += 1
+        self._driver.position.load_state_dict(state, self._layout())
 
     def _layout(self) -> dict[str, int]:
         seeds = self.dataset

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from khop import rng
+from khop.core import contents
 from khop.core.names import CanonicalEtype
 from khop.sampling import arguments
 from khop.sampling.negative import global_uniform_negative_sampling, uniform_ids
@@ -21,7 +22,7 @@ class _BaseNegativeSampler:
 
     def __call__(self, g: Any, eids: Any) -> Any:
         """Return (sources, destinations) for the edges ``eids`` (B,), or a dict for a dict."""
-        etypes, etype_id = g._schema.etypes, g._schema.etype_id
+        etypes, etype_id = contents(g).schema.etypes, contents(g).schema.etype_id
         if not isinstance(eids, Mapping):
             return self._generate(g, eids, etypes[etype_id(None)])
         typed = {etypes[etype_id(etype)]: ids for etype, ids in eids.items()}
@@ -37,7 +38,7 @@ class PerSourceUniform(_BaseNegativeSampler):
         tensor([0, 0, 1, 1])
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(self, k: int) -> None:
         self.k = as_count(k, "k")
@@ -45,9 +46,9 @@ class PerSourceUniform(_BaseNegativeSampler):
     def _generate(
         self, g: Any, eids: Any, canonical_etype: CanonicalEtype
     ) -> tuple[Tensor, Tensor]:
-        etype = g._schema.etype_id(canonical_etype)
-        eids = arguments.checked_ids(g, eids, "eids", g._edge_frames[etype].num_rows)
-        bound = g._num_nodes[g._schema.ends[etype][1]]
+        etype = contents(g).schema.etype_id(canonical_etype)
+        eids = arguments.checked_ids(g, eids, "eids", contents(g).edge_frames[etype].num_rows)
+        bound = contents(g).num_nodes[contents(g).schema.ends[etype][1]]
         dst = uniform_ids(rng.next_key(), len(eids) * self.k, bound, g.device)
         src, _ = source_of(g).ends(etype, eids)
         return src.to(g.idtype).repeat_interleave(self.k), dst.to(g.idtype)
@@ -59,7 +60,7 @@ Uniform = PerSourceUniform
 class GlobalUniform(_BaseNegativeSampler):
     """Draw ``k`` pairs (B * k,) for each edge, as ``global_uniform_negative_sampling`` does."""
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(self, k: int, exclude_self_loops: bool = True, replace: bool = False) -> None:
         self.k = as_count(k, "k")
@@ -68,7 +69,7 @@ class GlobalUniform(_BaseNegativeSampler):
     def _generate(
         self, g: Any, eids: Any, canonical_etype: CanonicalEtype
     ) -> tuple[Tensor, Tensor]:
-        bound = g._edge_frames[g._schema.etype_id(canonical_etype)].num_rows
+        bound = contents(g).edge_frames[contents(g).schema.etype_id(canonical_etype)].num_rows
         eids = arguments.checked_ids(g, eids, "eids", bound)
         rule = (self.exclude_self_loops, self.replace, canonical_etype)
         return global_uniform_negative_sampling(g, len(eids) * self.k, *rule)

@@ -31,7 +31,7 @@ class NeighborSampler(HopSampler):
         (tensor([0, 1, 2, 3, 4]), Block(num_src_nodes=3, num_dst_nodes=1, num_edges=2))
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class NeighborSampler(HopSampler):
 class MultiLayerFullNeighborSampler(NeighborSampler):
     """Take every neighbour in each of ``num_layers`` layers; options are ``NeighborSampler``'s."""
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(self, num_layers: int, **kwargs: Any) -> None:
         super().__init__([-1] * num_layers, **kwargs)

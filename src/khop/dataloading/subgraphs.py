@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels, rng
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.dataloading.base import Sampler
 from khop.dataloading.features import set_edge_lazy_features, set_node_lazy_features
 from khop.dataloading.kinds import Device, Fanout, FeatureNames, SeedIds, TypedIds
@@ -48,7 +48,7 @@ class ShaDowKHopSampler(Sampler):
     The arguments are those of ``NeighborSampler``.
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class ShaDowKHopSampler(Sampler):
             for fanout in list(self.fanouts)[::-1]
         ]
         nodes = sample_alone(source_of(g), seeds, Plan(hops, excluded)).inputs.nodes
-        reached = arguments.by_node_type(g._schema, nodes)
+        reached = arguments.by_node_type(contents(g).schema, nodes)
         sample = without_edges(_induced(g, reached), excluded)
         marks = (self.prefetch_node_feats, self.prefetch_edge_feats, self.output_device)
         return reached, seed_nodes, _marked(sample, *marks)
@@ -94,7 +94,7 @@ class SAINTSampler(Sampler):
         output_device: Where subgraphs go.
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,
@@ -123,9 +123,9 @@ class SAINTSampler(Sampler):
             traces, _ = random_walk(g, roots, length=length)
             nodes = traces[traces >= 0]
         else:
-            nodes = self._draw(g._relations[0])
+            nodes = self._draw(contents(g).relations[0])
             if self.mode == "edge":
-                nodes = torch.cat(g._relations[0].ends(nodes))
+                nodes = torch.cat(contents(g).relations[0].ends(nodes))
         sample = _induced(g, nodes.unique().to(g.idtype))
         return _marked(sample, self.prefetch_ndata, self.prefetch_edata, self.output_device)
 
@@ -155,7 +155,7 @@ class ClusterGCNSampler(Sampler):
         prefetch_ndata: As in ``SAINTSampler``, like the next two.
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,

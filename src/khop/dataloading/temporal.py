@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from khop.core import Frame
+from khop.core import Frame, contents
 from khop.dataloading.kinds import Device, Fanout, FeatureNames, SeedIds
 from khop.dataloading.neighbor import NeighborSampler
 from khop.errors import DGLError
@@ -44,7 +44,7 @@ class TemporalNeighborSampler(NeighborSampler):
         (tensor([10, 20]), tensor([15, 30, 15, 30]))
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,
@@ -76,28 +76,32 @@ class TemporalNeighborSampler(NeighborSampler):
             raise DGLError('strategy="latest" draws nothing, so it takes no "prob" or "replace".')
         window: Any = self.window.item() if isinstance(self.window, Tensor) else self.window
         if window is not None:
-            if not (isinstance(window, numbers.Real) and window > 0):
+            if not (isinstance(window, numbers.Real) and float(window) > 0):
                 raise DGLError(f'"window" must be a positive number, not {self.window!r}.')
             window = int(window) if isinstance(window, numbers.Integral) else float(window)
         return TimeRule(self.edge_time, self.node_time, window, self.strategy == "latest")
 
     def _hops(self, g: SampledGraph) -> list[Hop]:
         rule = self._time_rule()
-        arguments.check_feature(g._edge_frames, "an edge", rule.edge_time, "edge_time")
-        arguments.check_feature(g._node_frames, "a node", rule.node_time, "node_time")
+        arguments.check_feature(contents(g).edge_frames, "an edge", rule.edge_time, "edge_time")
+        arguments.check_feature(contents(g).node_frames, "a node", rule.node_time, "node_time")
         return [hop._replace(time=rule) for hop in super()._hops(g)]
 
     def _seeds(self, g: SampledGraph, seed_nodes: SeedIds) -> Seeds:
         if not isinstance(seed_nodes, TimedSeeds):
             nodes = arguments.node_ids(g, seed_nodes, "seed_nodes")
-            return Seeds(nodes, _own_times(nodes, g._node_frames, self.node_time, "node_time", g))
+            return Seeds(
+                nodes, _own_times(nodes, contents(g).node_frames, self.node_time, "node_time", g)
+            )
         nodes = arguments.node_ids(g, seed_nodes.ids, "seed_nodes")
-        times = arguments.listed_times(nodes, seed_nodes.times, g._schema.ntype_id, g.device)
+        times = arguments.listed_times(
+            nodes, seed_nodes.times, contents(g).schema.ntype_id, g.device
+        )
         return Seeds(nodes, times)
 
     def _times_of_edges(self, g: SampledGraph, eids: Sequence[Tensor]) -> list[Tensor]:
         """Return the times (K,) of each relation's seed edges (K,), which were given none."""
-        return _own_times(eids, g._edge_frames, self.edge_time, "edge_time", g)
+        return _own_times(eids, contents(g).edge_frames, self.edge_time, "edge_time", g)
 
 
 def _own_times(

@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph
-from khop.dataloading.preparation import Job, Preparation
+from khop.core import DGLGraph, contents
+from khop.dataloading.preparation import Preparation
 from khop.errors import DGLError
+from khop.loading.specs import BatchSpec
 from khop.runtime import buffers
 from khop.storage import TensorFeature
 
@@ -24,43 +25,44 @@ _Named = dict[tuple[Any, ...], Any]
 
 
 class Workers:
-    """Processes that sample jobs. ``options`` are those of PyTorch's ``DataLoader``."""
+    """Processes that sample batches. ``options`` are those of PyTorch's ``DataLoader``."""
 
     def __init__(self, preparation: Preparation, **options: Any) -> None:
-        self._graph, self._jobs = preparation.graph, _Jobs()
+        self._graph, self._specs = preparation.graph, _Specs()
         # Reading a lazy column here drops its source, which the workers may still refer to.
         self._at_start = _parent_objects(self._graph)
         self._loader = torch.utils.data.DataLoader(
             _Samples(preparation),
             batch_size=None,
-            sampler=self._jobs,
+            sampler=self._specs,
             collate_fn=_unchanged,
             # Or else starting the workers would draw from the global generator.
             generator=torch.Generator(),
             **options,
         )
 
-    def sample(self, jobs: Iterable[Job]) -> Generator[Any, None, None]:
-        """Yield the batch of each job, in order."""
-        self._jobs.jobs = jobs
+    def sample(self, specs: Iterable[BatchSpec]) -> Generator[BatchSpec, None, None]:
+        """Yield each batch, in order, with its sample in place of its seeds."""
+        self._specs.specs = specs
         for parcel in self._loader:
             yield _unpack(*parcel, self._graph, self._at_start)  # type: ignore[call-arg]
 
 
-class _Jobs:
-    jobs: Iterable[Job] = ()
+class _Specs:
+    specs: Iterable[BatchSpec] = ()
 
     def __iter__(self) -> Iterator[bytes]:
         # As plain bytes, since each tensor in a queue would take a shared segment.
-        return map(pickle.dumps, self.jobs)
+        return map(pickle.dumps, self.specs)
 
 
 class _Samples(torch.utils.data.Dataset):
     def __init__(self, preparation: Preparation) -> None:
         self._preparation = preparation
 
-    def __getitem__(self, job: bytes) -> Any:
-        return _pack(self._preparation.sample_alone(pickle.loads(job)), self._preparation.graph)
+    def __getitem__(self, pickled: bytes) -> Any:
+        spec, work = pickle.loads(pickled), self._preparation
+        return _pack(spec._replace(items=work.sample_alone(spec)), work.graph)
 
 
 def _unchanged(parcel: Any) -> Any:
@@ -70,7 +72,7 @@ def _unchanged(parcel: Any) -> Any:
 def _parent_objects(graph: DGLGraph) -> _Named:
     """Name the large objects that both processes have, building the in-edges for all to share."""
     found: _Named = {}
-    for index, frame in enumerate((*graph._node_frames, *graph._edge_frames)):
+    for index, frame in enumerate((*contents(graph).node_frames, *contents(graph).edge_frames)):
         for key, column in frame.columns.items():
             if isinstance(column, Tensor):
                 found["values", index, key] = column
@@ -81,7 +83,7 @@ def _parent_objects(graph: DGLGraph) -> _Named:
                 found["values", index, key] = source.tensor
             else:
                 found["source", index, key] = source
-    for index, relation in enumerate(graph._relations):
+    for index, relation in enumerate(contents(graph).relations):
         found["relation", index] = relation
         if (eids := relation.csc().eids) is not None:
             found["eids", index] = eids
@@ -151,7 +153,10 @@ def _unpack(
 class _Unpacker(pickle.Unpickler):
     def __init__(self, file: io.BytesIO, known: _Named, graph: DGLGraph) -> None:
         super().__init__(file)
-        self._known, self._frames = known, (*graph._node_frames, *graph._edge_frames)
+        self._known, self._frames = (
+            known,
+            (*contents(graph).node_frames, *contents(graph).edge_frames),
+        )
 
     def persistent_load(self, name: Any) -> Any:
         if name[0] == "values" and name[2] in self._frames[name[1]]:

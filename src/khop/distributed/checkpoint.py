@@ -55,7 +55,7 @@ def save_checkpoint(folder: PathLike, state: Mapping[str, Any]) -> None:
     }
     packed[_GENERATORS] = pack(get_generators(), _GENERATORS)
     digests = {name: _digest(entry.outline) for name, entry in packed.items()}
-    data_name, first_digests = job.exchange(_SAVE, [f"data-{secrets.token_hex(8)}", digests])[0]
+    data_name, first_digests = job.all_gather(_SAVE, [f"data-{secrets.token_hex(8)}", digests])[0]
     own = {
         name: packed[name]
         for name in packed
@@ -89,7 +89,7 @@ def load_checkpoint(folder: PathLike, state: MutableMapping[str, Any]) -> bool:
     """
     job, root = current_job(), Path(folder)
     manifest = job.together(_LOAD, lambda: _read_manifest(root))
-    for rank, seen in enumerate(job.exchange(_LOAD, manifest and manifest["data"])):
+    for rank, seen in enumerate(job.all_gather(_LOAD, manifest and manifest["data"])):
         if seen != (manifest and manifest["data"]):
             raise DGLError(f"Ranks {job.rank} and {rank} see different checkpoints in {root}.")
     if manifest is None:
@@ -130,7 +130,7 @@ def _objects(job: Job, step: str, state: Any, is_resized: bool) -> dict[str, Sav
         return {name: saveable(state, name, is_resized) for name in sorted(state)}
 
     objects = job.together(step, describe)
-    job.exchange(f"{step} of {list(objects)}")
+    job.all_gather(f"{step} of {list(objects)}")
     return objects
 
 

@@ -5,13 +5,12 @@ from typing import Any
 
 from khop.distributed import rendezvous
 from khop.distributed.job import Job
-from khop.distributed.launcher import Membership, serve_if_server
+from khop.distributed.launcher import follow_launcher, leave_launcher
 from khop.distributed.opened import OpenPartition
 from khop.distributed.settings import read_settings
 from khop.errors import DGLError
 
 _job: Job | None = None
-_membership = Membership()
 # By graph name, the latest last. DGL's API finds a graph by its name, or by its number of nodes.
 _partitions: dict[str, OpenPartition] = {}
 
@@ -29,8 +28,7 @@ def initialize(
     and exits. Elsewhere ``ip_config`` need not exist. The other arguments are hints without effect.
     """
     read_settings()
-    serve_if_server()
-    _membership.join(ip_config)
+    follow_launcher(ip_config)
     rendezvous.rank_and_size()
 
 
@@ -46,7 +44,7 @@ def exit_client() -> None:
     finally:
         _job = None
         _partitions.clear()
-        _membership.leave()
+        leave_launcher()
 
 
 def abandon_job() -> None:
@@ -89,8 +87,7 @@ def open_partitions() -> list[OpenPartition]:
 def current_job() -> Job:
     """Return this process's job. The first call waits for the other ranks."""
     global _job
-    serve_if_server()
-    _membership.join(None)
+    follow_launcher(None)
     # A process that has worked alone may still join a job, or fork the ranks of one.
     was_alone = _job is not None and _job.size == 1
     if _job is None or (was_alone and (_job.pid != os.getpid() or get_num_client() > 1)):

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.frame import Scheme
+from khop.core.interface import ContentsHolder, new_contents, set_contents
 from khop.core.names import ALL, CanonicalEtype, Etype, is_all
 from khop.distributed import sampling
 from khop.distributed.context import open_partition
@@ -22,7 +23,7 @@ from khop.partition.load import part_graph
 from khop.structure import as_ids
 
 
-class DistGraph:
+class DistGraph(ContentsHolder):
     """A graph that ``partition_graph`` wrote, served by the ranks of a job or by one process.
 
     All ranks must open it together. After that each reads and samples on its own, in the ids
@@ -58,10 +59,12 @@ class DistGraph:
         layout = self._partition.layout
         if gpb is not None and getattr(gpb, "_layout", None) != layout:
             raise DGLError(f'"gpb" must be the partition book of {graph_name!r}, not {gpb!r}.')
-        self._schema, self._num_nodes = layout.schema, tuple(nodes.total for nodes in layout.nodes)
         self._node_data, self._edge_data = self._stored(False), self._stored(True)
-        self._node_frames = [data.frame for data in self._node_data]
-        self._edge_frames = [data.frame for data in self._edge_data]
+        num_nodes = [nodes.total for nodes in layout.nodes]
+        frames = [[data.frame for data in side] for side in (self._node_data, self._edge_data)]
+        set_contents(
+            self, new_contents(layout.schema, num_nodes, (), torch.int64, frames[0], frames[1])
+        )
         self._neighbor_source = RemoteSource(
             self, self._partition, self._node_data, self._edge_data
         )
@@ -88,7 +91,7 @@ class DistGraph:
 
     def barrier(self) -> None:
         """Wait for all ranks. Raise, naming it, if one has failed or ended instead."""
-        self._partition.job.exchange("barrier()")
+        self._partition.job.all_gather("barrier()")
 
     def get_partition_book(self) -> GraphPartitionBook:
         """Return the book, whose ``partid`` is this rank's home part."""
@@ -111,12 +114,12 @@ class DistGraph:
     @property
     def nodes(self) -> Spaces:
         """``g.nodes[ntype].data`` maps names to the ``DistTensor`` features of a node type."""
-        return Spaces(self._node_data, self._schema.ntype_id)
+        return Spaces(self._node_data, contents(self).schema.ntype_id)
 
     @property
     def edges(self) -> Spaces:
         """``g.edges[etype].data`` maps names to the ``DistTensor`` features of a relation."""
-        return Spaces(self._edge_data, self._schema.etype_id)
+        return Spaces(self._edge_data, contents(self).schema.etype_id)
 
     @property
     def ndata(self) -> DistData:
@@ -135,16 +138,6 @@ class DistGraph:
     def edge_attr_schemes(self, etype: Etype = None) -> dict[str, Scheme]:
         """Return the row shape and dtype of each feature of a relation."""
         return self.edges[etype].data.frame.schemes
-
-    @property
-    def idtype(self) -> torch.dtype:
-        """The dtype of ids, always int64."""
-        return torch.int64
-
-    @property
-    def device(self) -> torch.device:
-        """The device of samples and features, always the CPU."""
-        return torch.device("cpu")
 
     def is_pinned(self) -> bool:
         """Return ``False``."""
@@ -176,19 +169,23 @@ class DistGraph:
 
     def get_ntype_id(self, ntype: str | None) -> int:
         """Return a node type's position in ``ntypes``."""
-        return self._schema.ntype_id(ntype)
+        return contents(self).schema.ntype_id(ntype)
 
     def get_etype_id(self, etype: Etype) -> int:
         """Return a relation's position in ``canonical_etypes``."""
-        return self._schema.etype_id(etype)
+        return contents(self).schema.etype_id(etype)
 
     def num_nodes(self, ntype: str | None = None) -> int:
         """Count the nodes of one type, or of all."""
-        return sum(self._num_nodes) if ntype is None else self.nodes[ntype].data.frame.num_rows
+        return (
+            sum(contents(self).num_nodes)
+            if ntype is None
+            else self.nodes[ntype].data.frame.num_rows
+        )
 
     def num_edges(self, etype: Etype = None) -> int:
         """Count the edges of one relation, or of all."""
-        frames = self._edge_frames if etype is None else [self.edges[etype].data.frame]
+        frames = contents(self).edge_frames if etype is None else [self.edges[etype].data.frame]
         return sum(frame.num_rows for frame in frames)
 
     number_of_nodes = num_nodes
@@ -203,14 +200,14 @@ class DistGraph:
         return self._degrees(u, "u", etype, outgoing=True)
 
     def _degrees(self, nodes: Any, name: str, etype: Etype, outgoing: bool) -> Tensor | int:
-        feature = self._partition.degrees[self._schema.etype_id(etype)][outgoing]
+        feature = self._partition.degrees[contents(self).schema.etype_id(etype)][outgoing]
         degrees = feature.read(None if is_all(nodes) else as_ids(nodes, name, feature.shape[0]))
         return int(degrees) if isinstance(nodes, numbers.Integral) else degrees
 
     def find_edges(self, edges: Any, etype: Etype = None) -> tuple[Tensor, Tensor]:
         """Return the sources (K,) and destinations (K,) of the edges with these ids (K,)."""
-        type_id = self._schema.etype_id(etype)
-        eids = as_ids(edges, "edges", self._edge_frames[type_id].num_rows)
+        type_id = contents(self).schema.etype_id(etype)
+        eids = as_ids(edges, "edges", contents(self).edge_frames[type_id].num_rows)
         src, dst = self._neighbor_source.ends(type_id, eids)
         return src.long(), dst.long()
 

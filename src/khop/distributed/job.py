@@ -147,7 +147,7 @@ class Job:
         key, method, *arguments = request
         return getattr(self.service(key), f"serve_{method}")(*arguments)
 
-    def exchange(self, step: str, value: Any = None) -> list[Any]:
+    def all_gather(self, step: str, value: Any = None) -> list[Any]:
         """Wait until every rank has come to ``step``, and return their values by rank.
 
         There is no time limit for as long as the others answer, since one may work alone for long.
@@ -193,9 +193,9 @@ class Job:
             result = work()
         except Exception as error:
             with contextlib.suppress(DGLError):
-                self.exchange(step, str(error) or repr(error))
+                self.all_gather(step, str(error) or repr(error))
             raise
-        for rank, failure in enumerate(self.exchange(step)):
+        for rank, failure in enumerate(self.all_gather(step)):
             if failure is not None:
                 raise DGLError(f"Rank {rank} failed at {step}: {failure}")
         return result

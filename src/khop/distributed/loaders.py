@@ -9,11 +9,24 @@ import torch
 from torch import Tensor
 
 from khop import rng
+from khop.collectives import own_rank
 from khop.dataloading import DataLoader, TimedSeeds, as_edge_prediction_sampler
-from khop.dataloading.position import Position, rank_and_size
-from khop.dataloading.seeds import SeedBatches, is_id_set
+from khop.dataloading.kinds import (
+    Device,
+    Exclusion,
+    GraphSampler,
+    NegativeSampler,
+    ReverseTypes,
+    SeedIds,
+    TypedIds,
+)
+from khop.distributed.graph import DistGraph
 from khop.distributed.split import sizes_of_all_shares
 from khop.errors import DGLError
+from khop.loading.driver import Driver, Phase
+from khop.loading.position import Position
+from khop.loading.seeds import SeedBatches, is_id_set
+from khop.loading.specs import BatchSpec, PassKeys
 
 
 class DistNodeDataLoader(DataLoader):
@@ -30,10 +43,10 @@ class DistNodeDataLoader(DataLoader):
 
     def __init__(
         self,
-        g: Any,
-        nids: Any,
-        graph_sampler: Any,
-        device: Any = None,
+        g: DistGraph,
+        nids: SeedIds,
+        graph_sampler: GraphSampler,
+        device: Device = None,
         queue_size: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -54,14 +67,14 @@ class DistEdgeDataLoader(DistNodeDataLoader):
 
     def __init__(
         self,
-        g: Any,
-        eids: Any,
-        graph_sampler: Any,
-        device: Any = None,
-        exclude: Any = None,
-        reverse_eids: Any = None,
-        reverse_etypes: Any = None,
-        negative_sampler: Any = None,
+        g: DistGraph,
+        eids: SeedIds,
+        graph_sampler: GraphSampler,
+        device: Device = None,
+        exclude: Exclusion = None,
+        reverse_eids: TypedIds | None = None,
+        reverse_etypes: ReverseTypes = None,
+        negative_sampler: NegativeSampler | None = None,
         **kwargs: Any,
     ) -> None:
         options = (exclude, reverse_eids, reverse_etypes, negative_sampler)
@@ -78,7 +91,7 @@ class DistDataLoader:
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Sequence[Any] | Tensor | np.ndarray,
         batch_size: int,
         shuffle: bool = False,
         collate_fn: Callable[[list[Any]], Any] | None = None,
@@ -91,40 +104,35 @@ class DistDataLoader:
         self.collate_fn, self.drop_last = collate_fn, drop_last
         sizes = _all_sizes(dataset)
         self._places = _MatchedBatches(range(len(dataset)), sizes, batch_size, drop_last)
-        self._position, self._pass = Position(), 0
+        self._driver = Driver(Position())
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __iter__(self) -> Iterator[Any]:
-        self._position.begin()
-        self._pass += 1
-        key = rng.derive_key(self._position.epoch_key(), rank_and_size()[0])
-        batches = self._places.batches(key if self.shuffle else None, self._position.batch)
-        return self._collated(batches, self._pass)
+        position = self._driver.position
+        position.begin()
+        key = rng.derive_key(position.epoch_key(), own_rank())
+        places = self._places.batches(key if self.shuffle else None, position.batch)
+        return self._driver.run(places, PassKeys(key, key, 0), [Phase(self._collated)])
 
     def state_dict(self) -> dict[str, int]:
         """Return the position after the last batch that was handed out, as plain integers."""
-        return self._position.state_dict(self._layout())
+        return self._driver.position.state_dict(self._layout())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved position: the next pass gives the rest of that epoch."""
-        self._position.load_state_dict(state, self._layout())
-        self._pass += 1
+        self._driver.position.load_state_dict(state, self._layout())
 
     def _layout(self) -> dict[str, int]:
         return {"num_ids": self._places.total, "batch_size": self.batch_size}
 
-    def _collated(self, batches: Iterator[Tensor], own_pass: int) -> Iterator[Any]:
-        for places in batches:
-            if isinstance(self.dataset, Tensor | np.ndarray):
-                items = self.dataset[places.numpy()].tolist()
-            else:
-                items = [self.dataset[place] for place in places.tolist()]
-            self._position.batch += own_pass == self._pass
-            yield items if self.collate_fn is None else self.collate_fn(items)
-        if own_pass == self._pass:
-            self._position.finish()
+    def _collated(self, spec: BatchSpec) -> Any:
+        if isinstance(self.dataset, Tensor | np.ndarray):
+            items = self.dataset[spec.items.numpy()].tolist()
+        else:
+            items = [self.dataset[place] for place in spec.items.tolist()]
+        return items if self.collate_fn is None else self.collate_fn(items)
 
 
 class _MatchedBatches(SeedBatches):

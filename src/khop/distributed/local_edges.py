@@ -58,8 +58,8 @@ def _timeline(
     relation: Relation, request: Request, by: PickedBy, eids: Tensor | int
 ) -> Timeline | None:
     """Return a part's edges by time. ``eids`` leads from their own ids to the whole graph's."""
-    edge_times = by.edge_times and _ShardedTimes(request.edge_time, by.edge_times, eids)
-    node_times = by.node_times and _ShardedTimes(request.node_time, by.node_times, 0)
+    edge_times = _ShardedTimes(request.edge_time, by.edge_times, eids) if by.edge_times else None
+    node_times = _ShardedTimes(request.node_time, by.node_times, 0) if by.node_times else None
     return timeline_of(relation, request.outgoing, edge_times, node_times)
 
 

@@ -48,7 +48,7 @@ class OpenPartition:
         described = json.dumps(layout_to_json(self.layout), sort_keys=True)
         digest = hashlib.sha256(described.encode()).hexdigest()
         on_disk = [part for part in range(self.layout.num_parts) if self.folder.has(part)]
-        digests, files = zip(*self.job.exchange(step, [digest, on_disk]), strict=True)
+        digests, files = zip(*self.job.all_gather(step, [digest, on_disk]), strict=True)
         for rank, other in enumerate(digests):
             if other != digest:
                 raise DGLError(f"Ranks {self.job.rank} and {rank} opened different partitions.")

@@ -1,10 +1,9 @@
 """Optimisers for ``DistEmbedding`` tables. Each row is stepped by the rank that owns it."""
 
-import abc
 import os
 import secrets
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,43 +14,32 @@ from khop.distributed.tensor import DistTensor
 from khop.errors import DGLError
 from khop.io.files import PathLike, replacing
 from khop.io.restricted import load_pickle
-from khop.optim.rows import adagrad_rows, adam_rows, mean_by_row
-from khop.optim.sparse import checked_settings
+from khop.optim.rules import Adagrad, Adam, RowOptimizer, checked_settings
 
 __all__ = ["SparseAdagrad", "SparseAdam"]
 
 _FILE_VERSION = 1
 
 
-class DistSparseGradOptimizer(abc.ABC):
+class DistSparseGradOptimizer(RowOptimizer):
     """Steps each row that was read, by the mean of its gradients over all reads and ranks.
 
     All ranks create it, ``step``, ``save`` and ``load`` together.
     """
 
-    # By name, whether a state has a value for each column or one for the whole row.
-    _IS_WIDE: ClassVar[dict[str, bool]]
+    _TABLE_CLASS = DistEmbedding
 
     def __init__(self, params: Iterable[DistEmbedding], lr: float, **settings: Any) -> None:
-        self._params = list(params)
-        if not self._params or not all(isinstance(one, DistEmbedding) for one in self._params):
-            kinds = [type(one).__name__ for one in self._params]
-            raise DGLError(f'"params" must list one or more DistEmbedding tables, not {kinds}.')
-        if len({table.name for table in self._params}) < len(self._params):
-            raise DGLError(f'The tables in "params" need distinct names, but are {self._params}.')
-        self.param_groups = [checked_settings({"lr": lr, **settings})]
-        """A list of one dict of hyperparameters, which may be changed between steps."""
+        super().__init__(params, lr, **settings)
         self._job = self._params[0].weight._feature.shards.job
         self._states = [self._allocate(table) for table in self._params]
         self._inboxes = self._job.together(type(self).__name__, self._open_inboxes)
-        self._forget = False
         self._applied: dict[int, Tensor] = {}
 
     def _allocate(self, table: DistEmbedding) -> tuple[DistTensor, ...]:
-        rows, width, policy = table.num_embeddings, table.embedding_dim, table.part_policy
-        forms = {True: ((rows, width), torch.float32), False: ((rows,), torch.int32)}
         table._optm_state = tuple(
-            DistTensor(*forms[is_wide], part_policy=policy) for is_wide in self._IS_WIDE.values()
+            DistTensor((table.num_embeddings, *shape), dtype, part_policy=table.part_policy)
+            for shape, dtype in self._row_state(table)
         )
         return table._optm_state
 
@@ -92,22 +80,16 @@ class DistSparseGradOptimizer(abc.ABC):
         for table, state, inbox in zip(self._params, self._states, self._inboxes, strict=True):
             all_shards = [tensor._feature.shards for tensor in (table.weight, *state)]
             for part, rows, grad in inbox.take():
-                self._apply(
-                    [shards.tables[part]() for shards in all_shards], *mean_by_row(rows, grad)
-                )
+                self._step_rows([shards.tables[part]() for shards in all_shards], rows, grad)
             for shards in all_shards:
                 shards.changed()
-
-    @abc.abstractmethod
-    def _apply(self, tables: list[Tensor], rows: Tensor, grad: Tensor) -> None:
-        """Step distinct rows of the weights, which ``tables`` lists before the states."""
 
     def _named_states(self) -> dict[str, dict[str, DistTensor]]:
         """Return each table's states under the names that DGL's files have."""
         named: dict[str, dict[str, DistTensor]] = {}
         for index, (table, state) in enumerate(zip(self._params, self._states, strict=True)):
             name, policy = table.name if table._is_named else f"table{index}", table.part_policy
-            keys = [f"{policy.policy_str}~{name}_{kind}" for kind in self._IS_WIDE]
+            keys = [f"{policy.policy_str}~{name}_{kind}" for kind in self._STATES]
             named[name] = dict(zip(keys, state, strict=True))
         return named
 
@@ -147,7 +129,7 @@ class DistSparseGradOptimizer(abc.ABC):
 
     def save(self, f: PathLike) -> None:
         """Write each rank's ``local_state_dict`` to the file ``f_RANK``, without the weights."""
-        stamp = self._job.exchange("save()", secrets.token_hex(8))[0]
+        stamp = self._job.all_gather("save()", secrets.token_hex(8))[0]
 
         def write() -> None:
             state = {**self.local_state_dict(), "format_version": _FILE_VERSION, "stamp": stamp}
@@ -160,7 +142,7 @@ class DistSparseGradOptimizer(abc.ABC):
         """Read the files that ``save`` wrote, here or in DGL, with any number of ranks."""
         job = self._job
         first = job.together("load()", lambda: None if job.rank else _read_file(f, 0))
-        count, stamp = job.exchange("load()", first and _origin(first))[0]
+        count, stamp = job.all_gather("load()", first and _origin(first))[0]
 
         def restore() -> None:
             for index in range(job.rank, count, job.size):
@@ -171,29 +153,23 @@ class DistSparseGradOptimizer(abc.ABC):
 
         job.together("load()", restore)
         # With more ranks than files, some have read none.
-        settings = job.exchange("load()", self.param_groups[0])[0]
+        settings = job.all_gather("load()", self.param_groups[0])[0]
         self.param_groups[0].update(
             {name: tuple(value) if name == "betas" else value for name, value in settings.items()}
         )
 
 
-class SparseAdagrad(DistSparseGradOptimizer):
+class SparseAdagrad(DistSparseGradOptimizer, Adagrad):
     """Adagrad (Duchi et al., 2011): ``row -= lr * grad / (sqrt(sum of squared grads) + eps)``."""
 
-    _IS_WIDE: ClassVar[dict[str, bool]] = {"sum": True}
+    _IS_EPS_UNDER_THE_ROOT = False
 
     def __init__(self, params: Iterable[DistEmbedding], lr: float, eps: float = 1e-10) -> None:
         super().__init__(params, lr, eps=eps)
 
-    def _apply(self, tables: list[Tensor], rows: Tensor, grad: Tensor) -> None:
-        (weight, squares), settings = tables, self.param_groups[0]
-        adagrad_rows(weight, squares, rows, grad, settings["lr"], 0.0, settings["eps"])
 
-
-class SparseAdam(DistSparseGradOptimizer):
+class SparseAdam(DistSparseGradOptimizer, Adam):
     """Adam (Kingma and Ba, 2015), in which each row counts its own steps."""
-
-    _IS_WIDE: ClassVar[dict[str, bool]] = {"step": False, "mem": True, "power": True}
 
     def __init__(
         self,
@@ -203,11 +179,6 @@ class SparseAdam(DistSparseGradOptimizer):
         eps: float = 1e-8,
     ) -> None:
         super().__init__(params, lr, betas=tuple(betas), eps=eps)
-
-    def _apply(self, tables: list[Tensor], rows: Tensor, grad: Tensor) -> None:
-        weight, steps, means, squares = tables
-        lr, betas, eps = (self.param_groups[0][name] for name in ("lr", "betas", "eps"))
-        adam_rows(weight, steps, means, squares, rows, grad, lr, betas, eps)
 
 
 def _read_file(prefix: PathLike, rank: int) -> Any:

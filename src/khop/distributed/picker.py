@@ -66,7 +66,7 @@ class Picker:
         for request, picks, (_, remote) in zip(requests, picked, routes, strict=True):
             picks += [self._checked(request, ids, *next(replies[rank])) for rank, ids, _ in remote]
         return [
-            _merge(picks, [share.positions for share in (*local, *remote)])
+            _merge(picks, [group.positions for group in (*local, *remote)])
             for picks, (local, remote) in zip(picked, routes, strict=True)
         ]
 
@@ -142,7 +142,7 @@ class Picker:
 
 
 def _merge(picks: Sequence[Picks], positions: Sequence[Tensor]) -> Picks:
-    """Join the picks for shares of the seeds, and put the rows back in the seeds' order."""
+    """Join the picks for groups of the seeds, and put the rows back in the seeds' order."""
     if len(picks) == 1:
         return picks[0]
     starts, total = [], 0

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
+from khop.collectives import has_group, own_rank, world_size
 from khop.errors import DGLError
 
 _LOOPBACK = "127.0.0.1"
@@ -31,8 +32,8 @@ class Endpoint(NamedTuple):
 
 def rank_and_size() -> tuple[int, int]:
     """Return this process's rank and the number of ranks, with or without a process group."""
-    if dist.is_available() and dist.is_initialized():
-        return dist.get_rank(), dist.get_world_size()
+    if has_group():
+        return own_rank(), world_size()
     rank, size = os.environ.get("RANK", "0"), os.environ.get("WORLD_SIZE", "1")
     if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
         raise DGLError(f"RANK must be a number below WORLD_SIZE, but they are {rank} and {size}.")
@@ -41,7 +42,7 @@ def rank_and_size() -> tuple[int, int]:
 
 def open_store(timeout: float) -> Any:
     """Return the process group's store, or else the one that the environment names."""
-    if dist.is_initialized():
+    if has_group():
         return dist.distributed_c10d._get_default_store()
     try:
         return next(dist.rendezvous("env://", timeout=datetime.timedelta(seconds=timeout)))[0]

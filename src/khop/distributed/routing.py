@@ -14,7 +14,7 @@ _group_ids = dispatched(reference.group_ids)
 copy_rows = dispatched(reference.copy_rows)
 
 
-class Share(NamedTuple):
+class IdGroup(NamedTuple):
     """The ``ids`` (K,) for one part or rank, and their ``positions`` (K,) among all ids."""
 
     holder: int
@@ -36,8 +36,8 @@ class Router:
         self._bounds, self._groups = (torch.tensor(ids, device="cpu") for ids in (bounds, groups))
         self._num_groups = max(groups) + 1
 
-    def split(self, ids: Tensor, forward: bool = True) -> tuple[list[Share], list[Share]]:
-        """Return the shares of ``ids`` (K,), which are in range, by local part and by other rank.
+    def split(self, ids: Tensor, forward: bool = True) -> tuple[list[IdGroup], list[IdGroup]]:
+        """Return the groups of ``ids`` (K,), which are in range, by local part and by other rank.
 
         Without ``forward``, as when serving, all ids must be local.
         """
@@ -49,9 +49,9 @@ class Router:
             if cuts[group] < cuts[group + 1]:
                 some = slice(cuts[group], cuts[group + 1])
                 if group < self._num_parts:
-                    local.append(Share(group, ids[some], positions[some]))
+                    local.append(IdGroup(group, ids[some], positions[some]))
                 else:
-                    remote.append(Share(group - self._num_parts, ids[some], positions[some]))
+                    remote.append(IdGroup(group - self._num_parts, ids[some], positions[some]))
         if remote and not forward:
             raise DGLError(f"The id {int(remote[0].ids[0])} belongs to rank {remote[0].holder}.")
         return local, remote

@@ -1,8 +1,8 @@
-"""Copies of other ranks' rows, and how an owner takes them back.
+"""A rank's cache of other ranks' rows, and how it is emptied when those rows are written.
 
-An owner notes who keeps its rows before it reads them. After a write it has those ranks empty
-their caches, and only then is the write done. A reply that was under way meanwhile goes into the
-emptied cache's old memory, which nobody reads again.
+Before an owner serves rows that will be cached, it notes the rank that asks. After a write it tells
+each such rank to empty its cache, and only then is the write done. Emptying means starting a new
+``KeptRows``, so a reply that was still on its way lands in the old one, which nobody reads again.
 """
 
 import math
@@ -13,12 +13,11 @@ from torch import Tensor
 
 from khop.core.frame import Scheme
 from khop.distributed.job import Job
-from khop.distributed.routing import Share, copy_rows
+from khop.distributed.routing import IdGroup, copy_rows
 from khop.errors import DGLError
+from khop.storage.slots import Slots, slot_bytes
 from khop.structure.checked import as_count
 
-_WAYS = 8
-_SLOT_BYTES = 16
 # A narrower row costs little more to fetch than its id costs to look up.
 _LEAST_ROW_BYTES = 32
 # A row that was found within this many reads is not replaced, so rare rows only evict each other.
@@ -26,69 +25,59 @@ _PROTECTED_READS = 64
 _LEAST_PAUSE = 4
 
 
-class Slots:
-    """The rows that are kept between two writes. Any number of threads may use them."""
+class KeptRows:
+    """The rows that are cached between two writes. Any number of threads may use them."""
 
-    def __init__(self, scheme: Scheme, num_sets: int) -> None:
-        self.reads = 0
-        self._ids = torch.full((num_sets, _WAYS), -1, device="cpu")
-        self._last_used = torch.zeros_like(self._ids)
-        self._rows = torch.empty(num_sets * _WAYS, *scheme.shape, dtype=scheme.dtype, device="cpu")
-        self._lock = threading.Lock()
+    def __init__(self, slots: Slots) -> None:
+        self.reads, self._slots, self._lock = 0, slots, threading.Lock()
 
-    def fill(self, out: Tensor, share: Share) -> Share:
-        """Copy the kept rows of ``share`` into ``out`` (K, ...), and return the rest of it."""
-        from khop.kernels.cpu import slots
-
+    def fill(self, out: Tensor, group: IdGroup) -> IdGroup:
+        """Copy the cached rows of ``group`` into ``out`` (K, ...), and return the rest of it."""
         with self._lock:
-            found = slots.find(self._ids, self._last_used, share.ids, self.reads + _PROTECTED_READS)
+            found = self._slots.find(group.ids, self.reads + _PROTECTED_READS)
             hit = (found >= 0).numpy()
-            copy_rows(out, _where(share.positions, hit), self._rows, _where(found, hit))
-        return Share(share.holder, _where(share.ids, ~hit), _where(share.positions, ~hit))
+            copy_rows(out, _where(group.positions, hit), self._slots.rows, _where(found, hit))
+        return IdGroup(group.holder, _where(group.ids, ~hit), _where(group.positions, ~hit))
 
     def keep(self, ids: Tensor, rows: Tensor) -> None:
         """Keep those ``rows`` (K, ...) of ``ids`` (K,) for which there is room."""
-        from khop.kernels.cpu import slots
-
         with self._lock:
-            given = slots.claim(self._ids, self._last_used, ids, self.reads)
-            kept = (given >= 0).nonzero()[:, 0]
-            copy_rows(self._rows, given[kept], rows, kept)
+            self._slots.keep(ids, rows, self.reads)
 
 
 class RowCache:
     """One feature's cache on one rank. It takes at most ``max_bytes``, from its first use on."""
 
     def __init__(self, scheme: Scheme, num_rows: int, max_bytes: int) -> None:
-        row_bytes = math.prod(scheme.shape) * scheme.dtype.itemsize
-        fitting = max_bytes // (row_bytes + _SLOT_BYTES) // _WAYS
-        self._num_sets = min(fitting, -(-num_rows // _WAYS)) if row_bytes >= _LEAST_ROW_BYTES else 0
-        self._scheme, self._lock = scheme, threading.Lock()
-        self._slots: Slots | None = None
+        is_wide = math.prod(scheme.shape) * scheme.dtype.itemsize >= _LEAST_ROW_BYTES
+        self._is_open = is_wide and num_rows > 0 and max_bytes >= slot_bytes(*scheme)
+        self._layout = ((num_rows, *scheme.shape), scheme.dtype, max_bytes, torch.device("cpu"))
+        self._kept: KeptRows | None = None
         self._pause = self._pause_left = 0
+        self._lock = threading.Lock()
 
-    def visit(self) -> Slots | None:
-        """Return the slots for one read, or ``None`` if it should go without."""
+    def visit(self) -> KeptRows | None:
+        """Return the cached rows for one read, or ``None`` if it should go without."""
         with self._lock:
-            if self._pause_left or not self._num_sets:
+            if self._pause_left or not self._is_open:
                 self._pause_left = max(self._pause_left - 1, 0)
                 return None
-            self._slots = self._slots or Slots(self._scheme, self._num_sets)
-            self._slots.reads += 1
-            return self._slots
+            self._kept = self._kept or KeptRows(Slots(*self._layout))
+            self._kept.reads += 1
+            return self._kept
 
     def forget(self) -> None:
         """Drop all rows. While writes come this often, wait ever longer before keeping any."""
         with self._lock:
-            if self._slots is not None:
-                has_paid = self._slots.reads > _LEAST_PAUSE
+            if self._kept is not None:
+                has_paid = self._kept.reads > _LEAST_PAUSE
                 self._pause = 0 if has_paid else max(2 * self._pause, _LEAST_PAUSE)
-                self._slots, self._pause_left = None, self._pause
+                self._kept, self._pause_left = None, self._pause
 
     def close(self) -> None:
         """Drop all rows, and keep none again."""
         with self._lock:
-            self._slots, self._num_sets = None, 0
+            self._kept, self._is_open = None, False
 
 
 class Readers:

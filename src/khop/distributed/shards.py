@@ -66,7 +66,7 @@ class Shards:
         local, remote = self._router.split(ids, forward)
         visit = self.cache.visit() if remote else None
         if visit is not None:
-            remote = [rest for share in remote if len((rest := visit.fill(out, share)).ids)]
+            remote = [rest for group in remote if len((rest := visit.fill(out, group)).ids)]
         reader = self.job.rank if watch or visit is not None else None
         replies = [self.job.ask(rank, self.key, "read", some, reader) for rank, some, _ in remote]
         for part, some, positions in local:

@@ -1,4 +1,4 @@
-"""Share the nodes or edges that a mask selects among the ranks."""
+"""IdGroup the nodes or edges that a mask selects among the ranks."""
 
 import collections
 import itertools

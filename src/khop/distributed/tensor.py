@@ -11,11 +11,11 @@ from typing_extensions import Self
 
 from khop import rng
 from khop.core.frame import Scheme
-from khop.dataloading.preparation import seeded_globally
 from khop.distributed.context import open_partitions
 from khop.distributed.opened import OpenPartition
 from khop.distributed.shards import ShardedFeature, plain
 from khop.errors import DGLError
+from khop.loading.safety import seeded_globally
 from khop.partition import PartitionPolicy
 from khop.partition.arrays import dtype_name
 from khop.runtime import buffers

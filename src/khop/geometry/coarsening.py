@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.geometry.points import checked_points
 from khop.kernels.dispatch import dispatched
@@ -49,7 +49,7 @@ def neighbor_matching(
 
     if not graph.is_homogeneous:
         raise DGLError("neighbor_matching needs a graph with one node type and one relation.")
-    relation = graph.cpu()._relation()
+    relation = contents(graph.cpu()).relation()
     if e_weights is None:
         e_weights = random_uniform(next_key(), torch.arange(relation.num_edges))
     if e_weights.shape[:1] != (relation.num_edges,) or e_weights.numel() != relation.num_edges:

@@ -146,7 +146,7 @@ class TorchBasedFeature(StoredFeature):
         tensor([[0., 0., 1.]])
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(self, torch_feature: Tensor, metadata: dict[str, Any] | None = None) -> None:
         super().__init__(storage.TensorFeature(_as_table(torch_feature)), metadata)
@@ -197,7 +197,7 @@ class DiskBasedFeature(StoredFeature):
         num_threads: A tuning hint without effect.
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,
@@ -227,7 +227,7 @@ class CPUCachedFeature(StoredFeature):
         0.25
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,

@@ -28,7 +28,7 @@ class FeatureFetcher(MiniBatchTransformer):
             the ranks whose first layer needs them.
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import EID, ETYPE, NID, NTYPE, DGLGraph
+from khop.core import EID, ETYPE, NID, NTYPE, DGLGraph, contents
 from khop.core.schema import Schema
 from khop.errors import DGLError
 from khop.graphbolt.data_files import load_torch_file
@@ -95,7 +95,7 @@ def from_dglgraph(
         tensor([2, 0, 1])
     """
     g = DGLGraphInstance
-    if g.is_block or not g._relations:
+    if g.is_block or not contents(g).relations:
         raise DGLError("A fused graph is made of a graph with a relation, and not of a block.")
     attributes = {
         domain: {
@@ -103,11 +103,11 @@ def from_dglgraph(
             for name in frames[0]
             if name not in (NID, NTYPE, EID, ETYPE) and all(name in frame for frame in frames)
         }
-        for domain, frames in (("node", g._node_frames), ("edge", g._edge_frames))
+        for domain, frames in (("node", contents(g).node_frames), ("edge", contents(g).edge_frames))
     }
-    edges = [relation.coo() for relation in g._relations]
+    edges = [relation.coo() for relation in contents(g).relations]
     options = (not is_homogeneous, include_original_edge_id, g.idtype)
-    return fuse(g._schema, g._num_nodes, edges, attributes, *options)
+    return fuse(contents(g).schema, contents(g).num_nodes, edges, attributes, *options)
 
 
 def load_graph(path: PathLike, in_memory: bool = True) -> FusedCSCSamplingGraph:

@@ -35,7 +35,7 @@ class GPUCachedFeature(CPUCachedFeature):
     Rows are returned there, and the cache takes at most ``max_cache_size_in_bytes`` of its memory.
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(self, fallback_feature: Feature, max_cache_size_in_bytes: int) -> None:
         super().__init__(fallback_feature, 0)

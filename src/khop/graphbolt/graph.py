@@ -11,7 +11,6 @@ from typing_extensions import Self
 
 from khop import rng
 from khop.convert import shared
-from khop.dataloading.preparation import versions
 from khop.errors import DGLError
 from khop.graphbolt.errors import AbsentError, CheckError
 from khop.graphbolt.names import etype_str_to_tuple
@@ -19,6 +18,7 @@ from khop.graphbolt.records import Ready, describe, first_tensor, moved
 from khop.graphbolt.sources import FusedSource
 from khop.graphbolt.subgraph import SampledSubgraphImpl
 from khop.graphbolt.topology import Topology, check_type_names
+from khop.runtime.versions import versions
 from khop.sampling.labor import given_variates
 from khop.sampling.negative import uniform_ids
 from khop.sampling.request import ALL_EDGES, Hop, Seeds, Variates
@@ -87,7 +87,7 @@ class FusedCSCSamplingGraph(SamplingGraph):
         tensor([0, 1, 2])
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,

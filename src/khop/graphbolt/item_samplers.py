@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.utils.data import IterDataPipe
 
 from khop import rng
-from khop.dataloading.position import rank_and_size
+from khop.collectives import has_group, own_rank, world_size
 from khop.errors import DGLError
 from khop.graphbolt.errors import GBWarning
 from khop.graphbolt.items import HeteroItemSet
-from khop.graphbolt.links import labels_and_indexes
 from khop.graphbolt.minibatch import MiniBatch
+from khop.graphbolt.seeds import labels_and_indexes
 from khop.sampling.arguments import as_integer
 from khop.structure.checked import as_count
 
@@ -121,12 +121,16 @@ class ItemSampler(IterDataPipe):
         return len(self._share()[:: self._batch_size])
 
     def __iter__(self) -> Iterator[Any]:
+        yield from self._batches(0)
+
+    def _batches(self, first: int) -> Iterator[Any]:
+        """Yield the next pass, from its batch number ``first`` on."""
         share, key = self._share(), rng.derive_key(0, self._seed, self._epoch)
         self._epoch += 1
         order: Tensor | None = None
         if self._shuffle:
             order = torch.from_numpy(np.random.default_rng(key).permutation(len(self._item_set)))
-        for start in share[:: self._batch_size]:
+        for start in share[:: self._batch_size][first:]:
             places = torch.arange(start, min(start + self._batch_size, share.stop))
             items = self._item_set[places if order is None else order[places]]
             yield self._minibatcher(items, self._item_set.names)
@@ -153,10 +157,10 @@ class DistributedItemSampler(ItemSampler):
         seed: int | None = None,
     ) -> None:
         super().__init__(item_set, batch_size, minibatcher, drop_last, shuffle, seed)
-        if not torch.distributed.is_initialized():
+        if not has_group():
             raise DGLError("DistributedItemSampler needs torch.distributed.init_process_group().")
         self._drop_uneven_inputs = drop_uneven_inputs
-        self._rank, self._world_size = rank_and_size()
+        self._rank, self._world_size = own_rank(), world_size()
         device = "cuda" if torch.distributed.get_backend() == "nccl" else "cpu"
         shared = torch.tensor([self._seed], device=device)
         torch.distributed.broadcast(shared, src=0)

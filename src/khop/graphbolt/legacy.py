@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from khop.core import contents
 from khop.errors import DGLError
 from khop.graphbolt.datasets import Dataset, OnDiskTask, all_nodes_of
 from khop.graphbolt.features import TorchBasedFeature
@@ -31,12 +32,14 @@ class LegacyDataset(Dataset):
             raise DGLError("A data set with types needs a get_idx_split() method, as OGB's have.")
         facts = {"name": "node_classification", "num_classes": legacy.num_classes}
         self.tasks = [OnDiskTask(facts, *(_labelled(ids, labels) for ids in splits))]
-        self.graph = from_dglgraph(g, untyped, include_original_edge_id=any(g._edge_frames))
+        self.graph = from_dglgraph(
+            g, untyped, include_original_edge_id=any(contents(g).edge_frames)
+        )
         self.dataset_name, self.all_nodes_set = legacy.name, all_nodes_of(self.graph)
         self.feature = BasicFeatureStore({})
         for domain, kinds, frames in (
-            ("node", g.ntypes, g._node_frames),
-            ("edge", map(etype_tuple_to_str, g.canonical_etypes), g._edge_frames),
+            ("node", g.ntypes, contents(g).node_frames),
+            ("edge", map(etype_tuple_to_str, g.canonical_etypes), contents(g).edge_frames),
         ):
             for kind, frame in zip(kinds, frames, strict=True):
                 for name, rows in frame.items():

@@ -14,15 +14,9 @@ from khop.graphbolt.errors import CheckError
 from khop.graphbolt.exclusion import check_pairs
 from khop.graphbolt.minibatch import MiniBatch
 from khop.graphbolt.records import Ready
+from khop.graphbolt.seeds import labels_and_indexes
 from khop.graphbolt.stages import MiniBatchTransformer, follows_cooperation
 from khop.structure.checked import as_count
-
-
-def labels_and_indexes(count: int, ratio: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Describe ``count`` positive pairs that are followed by ``ratio`` negative ones for each."""
-    labels = (torch.arange(count * (1 + ratio), device=device) < count).float()
-    queries = torch.arange(count, device=device)
-    return labels, torch.cat([queries, queries.repeat_interleave(ratio)])
 
 
 @functional_datapipe("sample_negative")
@@ -61,7 +55,7 @@ class UniformNegativeSampler(NegativeSampler):
     ``labels`` become 1 and 0, and ``indexes`` tell which seed pair each belongs to.
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(self, datapipe: Any, graph: Any, negative_ratio: int) -> None:
         super().__init__(datapipe, negative_ratio)
@@ -137,7 +131,7 @@ def _relations(layer: Any) -> list[str]:
 class SeedEdgesExcluder(MiniBatchTransformer):
     """The stage ``.exclude_seed_edges()``. ``asynchronous`` is a tuning hint without effect."""
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,

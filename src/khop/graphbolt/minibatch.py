@@ -1,14 +1,15 @@
 """What passes from stage to stage."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from khop.core import EID, NID, DGLGraph, Frame, assemble
 from khop.core.names import DEFAULT_ETYPE, DEFAULT_NTYPE
-from khop.core.schema import block_schema
+from khop.core.schema import Schema, block_schema
 from khop.graphbolt.errors import CheckError
 from khop.graphbolt.names import etype_str_to_tuple
 from khop.graphbolt.records import Movable, describe, first_tensor
@@ -43,7 +44,7 @@ class MiniBatch(Movable):
     compacted_seeds: Any = None
     _blocks: list[DGLGraph] | None = None
     # When ranks cooperate: how the seeds' rows arrive, and the seed pairs of all ranks.
-    _route = None
+    _route = cast(Any, None)
     _all_pairs = None
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -121,10 +122,7 @@ def _block_of(subgraph: SampledSubgraph) -> DGLGraph:
     if not isinstance(matrices, Mapping):
         matrices, eids = {DEFAULT_ETYPE: matrices}, {DEFAULT_ETYPE: eids}
         sides = [{DEFAULT_NTYPE: side} for side in sides]
-    keys = sorted(matrices, key=etype_str_to_tuple)
-    etypes = [etype_str_to_tuple(key) for key in keys]
-    ntypes = sorted({ntype for etype in etypes for ntype in etype[::2]})
-    schema = block_schema(ntypes, ntypes, etypes)
+    keys, ntypes, schema = _types_of(tuple(matrices))
     node_frames = [_frame(NID, side.get(ntype), 0) for side in sides for ntype in ntypes]
     counts = [frame.num_rows for frame in node_frames]
     relations, edge_frames = [], []
@@ -142,6 +140,15 @@ def _block_of(subgraph: SampledSubgraph) -> DGLGraph:
     is_wide = any(relation.dtype == torch.int64 for relation in relations)
     idtype = torch.int64 if is_wide else torch.int32
     return assemble(schema, counts, relations, idtype, node_frames, edge_frames)
+
+
+@functools.lru_cache(maxsize=64)
+def _types_of(given: tuple[Any, ...]) -> tuple[list[Any], list[str], Schema]:
+    """Return the relations' keys and the node types in a block's order, and its schema."""
+    keys = sorted(given, key=etype_str_to_tuple)
+    etypes = [etype_str_to_tuple(key) for key in keys]
+    ntypes = sorted({ntype for etype in etypes for ntype in etype[::2]})
+    return keys, ntypes, block_schema(ntypes, ntypes, etypes)
 
 
 def _frame(name: str, ids: Any, default_rows: int) -> Frame:

@@ -8,7 +8,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from khop.core.column import LazyColumn, deferred
-from khop.dataloading.transfer import staged
+from khop.loading.transfer import staged
 
 
 def moved(value: Any, device: Any, non_blocking: bool = False) -> Any:

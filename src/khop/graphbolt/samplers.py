@@ -8,13 +8,13 @@ from torch.utils.data import functional_datapipe
 
 from khop import rng
 from khop.collectives import Steps, agree
-from khop.dataloading.preparation import current_job
 from khop.graphbolt.cooperation import sample_together
 from khop.graphbolt.errors import CheckError
 from khop.graphbolt.graph import FusedCSCSamplingGraph, SamplingGraph
 from khop.graphbolt.seeds import seed_nodes
 from khop.graphbolt.sources import FusedSource, GraphSource, MethodSource
 from khop.graphbolt.stages import JointStep, MiniBatchTransformer, OwnStep
+from khop.loading.specs import current_spec
 from khop.sampling.arguments import as_integer
 from khop.sampling.hops import Plan, sample_alone
 from khop.sampling.request import ALL_EDGES, Hop, Seeds, Variates
@@ -165,7 +165,7 @@ def _seed_options(hop: Hop) -> dict[str, Any]:
 class InSubgraphSampler(_LayeredSampler):
     """The stage ``.sample_in_subgraph(graph)``: one layer, of all the seeds' in-edges."""
 
-    _threadsafe = True
+    thread_safe = True
     _method = "in_subgraph"
 
     def __init__(self, datapipe: Any, graph: SamplingGraph) -> None:
@@ -190,7 +190,7 @@ class NeighborSampler(_LayeredSampler):
             model then needs ``CooperativeConv``.
     """
 
-    _threadsafe = True
+    thread_safe = True
     _method = "sample_neighbors"
 
     def __init__(
@@ -224,7 +224,7 @@ class LayerNeighborSampler(NeighborSampler):
             at a time, so that caches hit more often. With 0 they are never redrawn.
     """
 
-    _threadsafe = True
+    thread_safe = True
     _method = "sample_layer_neighbors"
 
     def __init__(
@@ -252,11 +252,11 @@ class LayerNeighborSampler(NeighborSampler):
             (self._root,) = agree({}, self._root)[0]
 
     def _variates(self) -> list[Variates]:
-        job = current_job.get()
-        if self.batch_dependency == 1 or job is None:
+        spec = current_spec.get()
+        if self.batch_dependency == 1 or spec is None:
             variates = Variates(rng.next_key())
         else:
-            variates = Variates.at_step(self._root, job.step, self.batch_dependency)
+            variates = Variates.at_step(self._root, spec.step, self.batch_dependency)
         depths = range(len(self.fanouts))
         return [variates.derive(0 if self.layer_dependency else depth) for depth in depths]
 
@@ -275,7 +275,7 @@ class TemporalNeighborSampler(_LayeredSampler):
         cooperative: As in ``NeighborSampler``. A node is handled once for each of its times.
     """
 
-    _threadsafe = True
+    thread_safe = True
     deduplicate = False
     _method = "temporal_sample_neighbors"
 
@@ -311,7 +311,7 @@ class TemporalNeighborSampler(_LayeredSampler):
 class TemporalLayerNeighborSampler(TemporalNeighborSampler):
     """The stage ``.temporal_sample_layer_neighbor(...)``: it picks as ``LayerNeighborSampler``."""
 
-    _threadsafe = True
+    thread_safe = True
     _method = "temporal_sample_layer_neighbors"
 
     def _variates(self) -> list[Variates]:

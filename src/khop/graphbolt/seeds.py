@@ -60,3 +60,10 @@ def _time_of_each(seeds: Tensor, times: Tensor) -> Tensor:
     if times.ndim != 1 or rest or (len(seeds) > 0) != (len(times) > 0):
         raise CheckError(f'"timestamp" has the shape {tuple(times.shape)} for {len(seeds)} seeds.')
     return torch.cat([times, times.repeat_interleave(max(ratio - 1, 0))])
+
+
+def labels_and_indexes(count: int, ratio: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Describe ``count`` positive pairs that are followed by ``ratio`` negative ones for each."""
+    labels = (torch.arange(count * (1 + ratio), device=device) < count).float()
+    queries = torch.arange(count, device=device)
+    return labels, torch.cat([queries, queries.repeat_interleave(ratio)])

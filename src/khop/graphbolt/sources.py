@@ -207,7 +207,8 @@ class MethodSource(GraphSource):
             raise CheckError("The sampled matrices must be a dict exactly if the graph has types.")
         if self.relation_keys is None:
             matrices, eids = {None: matrices}, {None: eids}
-        for key, (_, dst) in zip(self.relation_keys or [None], self.schema.ends, strict=True):
+        keys: Sequence[str | None] = self.relation_keys or (None,)
+        for key, (_, dst) in zip(keys, self.schema.ends, strict=True):
             if key not in matrices:
                 picks.append(no_picks(seeds.nodes[dst]))
                 continue

@@ -4,32 +4,24 @@ A stage draws under a key made of the pass, the batch's number and the stage's p
 the thread nor the moment at which it runs can change a batch.
 """
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sized
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
+from typing import Any, cast
 
 import torch
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from khop import rng
-from khop.collectives import Steps, agree
-from khop.dataloading.lockstep import in_lockstep
-from khop.dataloading.pace import Pace
-from khop.dataloading.position import rank_and_size
-from khop.dataloading.prefetcher import MOST_DEFAULT_THREADS, prefetched
-from khop.dataloading.preparation import (
-    Job,
-    current_job,
-    runs_on_threads,
-    seeded_globally,
-    working_on,
-)
-from khop.dataloading.transfer import is_direct, one_by_one, overlapped
+from khop.collectives import Steps, agree, own_rank
+from khop.dataloading.kinds import Device
 from khop.graphbolt.errors import CheckError
 from khop.graphbolt.minibatch import MiniBatch
+from khop.graphbolt.position import PipelinePosition
 from khop.graphbolt.records import moved
+from khop.loading.driver import AnyPhase, Driver, JointPhase, Phase, default_threads
+from khop.loading.safety import runs_on_threads, seeded_globally
+from khop.loading.specs import BatchSpec, PassKeys, current_spec, working_on
 from khop.structure.checked import as_count
 
 
@@ -38,10 +30,14 @@ class Stage(IterDataPipe):
 
     _may_run_ahead = True
     _cooperates = False
-    _batches_given = 0
 
-    def __init__(self, datapipe: Any) -> None:
-        self.datapipe = datapipe
+    def __init__(self, datapipe: Iterable[Any]) -> None:
+        self.datapipe: Any = datapipe
+
+    @functools.cached_property
+    def _driver(self) -> Driver:
+        """That of the pipeline which ends with this stage."""
+        return Driver(PipelinePosition())
 
     def _process(self, batch: Any) -> Any:
         return batch
@@ -64,7 +60,9 @@ class Stage(IterDataPipe):
 class OwnStep(Stage):
     """A part of a larger stage. It is khop's own if that stage is."""
 
-    def __init__(self, datapipe: Any, work: Callable[[Any], Any], owner: Any = None) -> None:
+    def __init__(
+        self, datapipe: Iterable[Any], work: Callable[[Any], Any], owner: Any = None
+    ) -> None:
         super().__init__(datapipe)
         self._work, self._owner = work, owner
 
@@ -88,7 +86,8 @@ class JointStep(OwnStep):
 class MiniBatchTransformer(Stage):
     """The stage ``.transform(transformer)``, which applies a function to each ``MiniBatch``.
 
-    The function runs in the loop's own thread, on one batch after the other.
+    The function runs in the loop's own thread, on one batch after the other, unless it has the
+    attribute ``thread_safe = True``.
 
     Example:
         >>> gb = khop.graphbolt
@@ -99,7 +98,9 @@ class MiniBatchTransformer(Stage):
         [tensor([0, 1]), tensor([0])]
     """
 
-    def __init__(self, datapipe: Any, transformer: Callable[[Any], Any] | None = None) -> None:
+    def __init__(
+        self, datapipe: Iterable[Any], transformer: Callable[[Any], Any] | None = None
+    ) -> None:
         super().__init__(datapipe)
         self.transformer = transformer
 
@@ -110,6 +111,10 @@ class MiniBatchTransformer(Stage):
         return result
 
     def _is_own(self) -> bool:
+        if type(self)._process is MiniBatchTransformer._process and runs_on_threads(
+            self.transformer
+        ):
+            return True
         return self.transformer is None or runs_on_threads(self)
 
 
@@ -117,9 +122,9 @@ class MiniBatchTransformer(Stage):
 class CopyTo(Stage):
     """The stage ``.copy_to(device)``, which moves a batch's tensors, to a GPU on a side stream."""
 
-    _threadsafe = True
+    thread_safe = True
 
-    def __init__(self, datapipe: Any, device: Any, non_blocking: bool = False) -> None:
+    def __init__(self, datapipe: Iterable[Any], device: Device, non_blocking: bool = False) -> None:
         super().__init__(datapipe)
         # With its index, since each thread has its own current device.
         self.device, self.non_blocking = torch.empty(0, device=device).device, non_blocking
@@ -144,24 +149,36 @@ class DataLoader(Stage):
         [tensor([0, 1, 2]), tensor([1, 3])]
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(
         self,
-        datapipe: Any,
+        datapipe: Iterable[Any],
         num_workers: int = 0,
         persistent_workers: bool = True,
         max_uva_threads: int = 10240,
     ) -> None:
         super().__init__(datapipe)
         self.num_workers = as_count(num_workers, "num_workers")
-        self._paces: dict[int, Pace] = {}
 
     def __iter__(self) -> Iterator[Any]:
-        if self.num_workers:
-            yield from _run(self, self.num_workers)
-        else:
-            yield from _run(self, min(torch.get_num_threads(), MOST_DEFAULT_THREADS), self._paces)
+        yield from _run(self, self.num_workers or default_threads(), not self.num_workers)
+
+    def state_dict(self) -> dict[str, int]:
+        """Return the position after the last batch that was handed out, as plain integers."""
+        return _position(self).saved(*_chain(self))
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Go on from a saved position: the next pass gives the rest of that epoch.
+
+        Each later pass takes its key from khop's generator. So if that had been seeded, it too
+        goes back to where it was. What users' own stages remember is theirs to restore.
+        """
+        _position(self).load(state, *_chain(self))
+
+
+def _position(last: Stage) -> PipelinePosition:
+    return cast(PipelinePosition, last._driver.position)
 
 
 def _chain(last: Stage) -> tuple[Iterable[Any], list[Stage]]:
@@ -177,66 +194,60 @@ def follows_cooperation(datapipe: Any) -> bool:
     return isinstance(datapipe, Stage) and any(stage._cooperates for stage in _chain(datapipe)[1])
 
 
-def _agreed(source: Any, stages: list[Stage], root: int, num_threads: int) -> tuple[Any, int, int]:
-    """Return as many batches as the longest rank has, rank 0's key, and the fewest threads."""
+def _run(last: Stage, num_threads: int, is_timed: bool = False) -> Generator[Any, None, None]:
+    """Yield a pass. With ``is_timed``, brief batches stay in the loop's thread."""
+    (source, stages), position = _chain(last), _position(last)
+    position.begin()
+    root = rng.derive_key(position.root, own_rank())
+    keys = shared = PassKeys(root, root, position.steps_before)
+    seeds = position.remaining(source)
+    if follows_cooperation(last):
+        # With equal threads all ranks work equally far ahead, and so exchange in the same order.
+        longest, root, num_threads = _agreed(source, stages, root, num_threads)
+        shared, items = keys._replace(key=root, run_key=root), cast(Any, source)
+        padding = (items._empty_batch() for _ in range(max(len(items), position.batch), longest))
+        seeds = itertools.chain(seeds, padding)
+    yield from last._driver.run(seeds, keys, list(_phases(stages, shared, num_threads, is_timed)))
+
+
+def _agreed(source: Any, stages: list[Stage], root: int, num_threads: int) -> tuple[int, int, int]:
+    """Return the most batches that any rank has, rank 0's key, and the fewest threads."""
     if not isinstance(source, Sized):
         raise CheckError("With cooperative=True, the source of the batches needs a len().")
     kinds = [4 * stage._cooperates + 2 * stage._is_own() + stage._may_run_ahead for stage in stages]
+    position = _position(stages[-1])
     facts = {
         "their stages": rng.derive_key(0, *kinds),
-        "the batches so far": stages[-1]._batches_given,
+        "the batches so far": position.steps_before,
+        "the place in the epoch": position.batch,
     }
     if not hasattr(source, "_empty_batch"):
         facts["the number of batches"] = len(source)
     lengths, roots, threads = zip(*agree(facts, len(source), root, num_threads), strict=True)
-    items: Any = source
-    padding = (items._empty_batch() for _ in range(max(lengths) - len(source)))
-    return itertools.chain(items, padding), roots[0], min(threads)
+    return max(lengths), roots[0], min(threads)
 
 
-def _run(
-    last: Stage, num_threads: int, paces: dict[int, Pace] | None = None
-) -> Generator[Any, None, None]:
-    source, stages = _chain(last)
-    root, given = rng.derive_key(rng.next_key(), rank_and_size()[0]), last._batches_given
-    shared_root = root
-    if follows_cooperation(last):
-        # With equal threads all ranks work equally far ahead, and so exchange in the same order.
-        source, shared_root, num_threads = _agreed(source, stages, root, num_threads)
-    jobs: Iterator[Job] = (
-        Job(rng.derive_key(root, number), batch, root, given + number)
-        for number, batch in enumerate(source)
-    )
-    with contextlib.ExitStack() as running:
-        place, ahead, device = 0, num_threads > 0, torch.device("cpu")
-        # Neighbouring stages of khop's own make one task, so that a batch stays on one core.
-        for (is_own, may_run_ahead), group in itertools.groupby(
-            stages, lambda stage: (stage._is_own(), stage._may_run_ahead)
-        ):
-            steps = list(enumerate(group, place))
-            place, ahead = place + len(steps), ahead and may_run_ahead
-            apply = _apply if is_own else _apply_seeded
-            work = functools.partial(apply, steps)
-            copies = [stage.device for _, stage in steps if isinstance(stage, CopyTo)]
-            device = next((to for to in copies[::-1] if to.type == "cuda"), device)
-            if any(stage._cooperates for _, stage in steps):
-                joint = functools.partial(_apply_jointly, steps, apply, shared_root, given)
-                together = in_lockstep(map(joint, jobs), num_threads if ahead and is_own else 0)
-                jobs = running.enter_context(contextlib.closing(together))
-            elif is_own and (copies or (ahead and steps[0][1] is not last)):
-                threads = functools.partial(prefetched, num_threads=num_threads, depth=num_threads)
-                computes = any(not isinstance(stage, CopyTo | DataLoader) for _, stage in steps)
-                aside = overlapped(work, jobs, device, threads if ahead else one_by_one, computes)
-                brief: Iterable[Job] = ()
-                if paces is not None and is_direct(device):
-                    pace = paces.setdefault(place, Pace())
-                    brief = pace.while_brief(work, jobs, _num_relations(stages))
-                jobs = itertools.chain(brief, running.enter_context(contextlib.closing(aside)))
-            else:
-                jobs = map(work, jobs)
-        for job in jobs:
-            last._batches_given += 1
-            yield job.items
+def _phases(
+    stages: list[Stage], shared: PassKeys, num_threads: int, is_timed: bool
+) -> Iterator[AnyPhase]:
+    """Join neighbouring stages that run in the same way, so that a batch stays on one core."""
+    device, relations = torch.device("cpu"), _num_relations(stages) if is_timed else None
+    for (is_own, may_run_ahead), group in itertools.groupby(
+        enumerate(stages), lambda placed: (placed[1]._is_own(), placed[1]._may_run_ahead)
+    ):
+        placed, num_threads = list(group), num_threads * may_run_ahead
+        apply = _apply if is_own else _apply_seeded
+        copies = [stage.device for _, stage in placed if isinstance(stage, CopyTo)]
+        device = next((to for to in copies[::-1] if to.type == "cuda"), device)
+        if any(stage._cooperates for _, stage in placed):
+            steps = functools.partial(_apply_jointly, placed, apply, shared)
+            yield JointPhase(steps, num_threads * is_own)
+        elif is_own and (copies or (num_threads and placed[0][1] is not stages[-1])):
+            computes = any(not isinstance(stage, CopyTo | DataLoader) for _, stage in placed)
+            work = functools.partial(apply, placed)
+            yield Phase(work, num_threads, device, computes, timed_relations=relations)
+        else:
+            yield Phase(functools.partial(apply, placed))
 
 
 def _num_relations(stages: list[Stage]) -> int:
@@ -244,32 +255,32 @@ def _num_relations(stages: list[Stage]) -> int:
     return max(len(getattr(graph, "edge_type_to_id", None) or [None]) for graph in graphs)
 
 
-def _apply(steps: list[tuple[int, Stage]], job: Job) -> Job:
-    batch, outer = job.items, current_job.set(job)
+def _apply(placed: list[tuple[int, Stage]], spec: BatchSpec) -> Any:
+    batch, outer = spec.items, current_spec.set(spec)
     try:
-        for place, stage in steps:
-            with rng.keyed(rng.derive_key(job.key, place)):
+        for place, stage in placed:
+            with rng.keyed(rng.derive_key(spec.key, place)):
                 batch = stage._process(batch)
     finally:
-        current_job.reset(outer)
-    return job._replace(items=batch)
+        current_spec.reset(outer)
+    return batch
 
 
-def _apply_seeded(steps: list[tuple[int, Stage]], job: Job) -> Job:
-    with seeded_globally(rng.derive_key(job.key, steps[0][0])):
-        return _apply(steps, job)
+def _apply_seeded(placed: list[tuple[int, Stage]], spec: BatchSpec) -> Any:
+    with seeded_globally(rng.derive_key(spec.key, placed[0][0])):
+        return _apply(placed, spec)
 
 
 def _apply_jointly(
-    steps: list[tuple[int, Stage]], apply: Callable[..., Job], root: int, given: int, job: Job
-) -> Steps[Job]:
-    """Cooperating stages draw as rank 0 does, and the others each for their own rank."""
-    shared = job._replace(key=rng.derive_key(root, job.step - given), run_key=root)
-    for place, stage in steps:
+    placed: list[tuple[int, Stage]], apply: Callable[..., Any], keys: PassKeys, spec: BatchSpec
+) -> Steps[Any]:
+    """Cooperating stages draw from rank 0's ``keys``, and the others each from their own rank's."""
+    batch, shared = spec.items, keys.spec(spec.step - keys.steps_before, spec.items)
+    for place, stage in placed:
         if stage._cooperates:
             with working_on(shared._replace(key=rng.derive_key(shared.key, place))):
-                rest = stage._steps(job.items)
-            job = job._replace(items=(yield from rest))
+                rest = stage._steps(batch)
+            batch = yield from rest
         else:
-            job = apply([(place, stage)], job)
-    return job
+            batch = apply([(place, stage)], spec._replace(items=batch))
+    return batch

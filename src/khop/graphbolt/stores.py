@@ -78,7 +78,7 @@ class BasicFeatureStore(FeatureStore):
         torch.Size([3])
     """
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(self, features: dict[Any, Any]) -> None:
         self._features = features
@@ -148,7 +148,7 @@ class OnDiskFeatureData:
 class TorchBasedFeatureStore(BasicFeatureStore):
     """The features (N, D, ...) in the files that a list of ``OnDiskFeatureData`` names."""
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(self, feat_data: Iterable[OnDiskFeatureData]) -> None:
         super().__init__({})

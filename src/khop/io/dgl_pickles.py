@@ -13,6 +13,7 @@ from torch import Tensor
 
 from khop.core import DGLBlock, DGLGraph, Frame
 from khop.core.frame import Scheme, checked_frame, zero_initializer
+from khop.core.interface import new_contents, set_contents
 from khop.core.pickling import require_loaded_tensors
 from khop.core.schema import interned_schema
 from khop.errors import DGLError
@@ -141,15 +142,16 @@ def _fill(graph: DGLGraph, state: dict[str, Any]) -> None:
     schema = interned_schema(ntypes, etypes, len(state["_srctypes_invmap"]) if two_sided else None)
     if list(schema.ends) != ends or len(ntypes) != len(num_nodes):
         raise ValueError("the type names disagree with the structure")
-    graph._schema, graph._device = schema, arrays[0].device
-    graph._idtype = to_integers(arrays[0], "edges").dtype
     num_edges = [relation.num_edges for relation in relations]
-    graph._set_structure(
+    filled = new_contents(
+        schema,
         num_nodes,
         relations,
+        to_integers(arrays[0], "edges").dtype,
         [_frame(*pair) for pair in zip(state["_node_frames"], num_nodes, strict=True)],
         [_frame(*pair) for pair in zip(state["_edge_frames"], num_edges, strict=True)],
     )
+    set_contents(graph, filled)
     if state.get("_batch_num_nodes") and not two_sided:
         graph.set_batch_num_nodes(state["_batch_num_nodes"])
     if state.get("_batch_num_edges"):

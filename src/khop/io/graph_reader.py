@@ -62,10 +62,7 @@ class GraphReader(Reader):
             raise self.damaged("the types are missing or repeat")
         _, idtype, allowed = parts[0]
         schema = graph_schema(ntypes, etypes)
-        graph = assemble(schema, num_nodes, relations, idtype, node_frames, edge_frames)
-        if allowed != FORMATS:
-            graph._formats = allowed
-        return graph
+        return assemble(schema, num_nodes, relations, idtype, node_frames, edge_frames, allowed)
 
     def first_version_graph(self) -> DGLGraph:
         """Read a graph of format version 1: its in-edges, and its features."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.io import graph_reader as codes
 from khop.io.stream import Writer
@@ -20,22 +20,24 @@ def write_graph(writer: Writer, graph: DGLGraph, formats: Sequence[str]) -> None
     """Write a graph in ``formats``, or if there are none, in one that it already has."""
     if not isinstance(graph, DGLGraph) or graph.is_block:
         raise DGLError(f"Only graphs can be saved, not {type(graph).__name__}; pickle a block.")
-    if not set(formats) <= set(graph._formats):
-        raise DGLError(f"Cannot save {list(formats)}: the graph allows only {graph._formats}.")
-    schema = graph._schema
+    if not set(formats) <= set(contents(graph).formats):
+        raise DGLError(
+            f"Cannot save {list(formats)}: the graph allows only {contents(graph).formats}."
+        )
+    schema = contents(graph).schema
     writer.fields(codes.GRAPH_MAGIC)
     writer.file.write(_encoded_metagraph(len(schema.ntypes), schema.ends))
     writer.fields(len(schema.ends))
-    for relation, (src, dst) in zip(graph._relations, schema.ends, strict=True):
-        built = [name for name in graph._formats if relation.has(name)]
+    for relation, (src, dst) in zip(contents(graph).relations, schema.ends, strict=True):
+        built = [name for name in contents(graph).formats if relation.has(name)]
         stored = [name for name in FORMATS if name in formats] or built[:1]
-        writer.fields(codes.RELATION_MAGIC, _mask(stored), _mask(graph._formats))
+        writer.fields(codes.RELATION_MAGIC, _mask(stored), _mask(contents(graph).formats))
         two_types = int(src != dst)
         for layout in stored:
             writer.file.write(_encoded_metagraph(1 + two_types, ((0, two_types),)))
             _write_matrix(writer, relation, layout, graph.idtype)
-    writer.words(graph._num_nodes)
-    for frames in (graph._node_frames, graph._edge_frames):
+    writer.words(contents(graph).num_nodes)
+    for frames in (contents(graph).node_frames, contents(graph).edge_frames):
         writer.fields(len(frames))
         for frame in frames:
             writer.named_tensors(frame)

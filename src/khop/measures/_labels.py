@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.structure import Relation, index_dtype
 from khop.transforms import to_bidirected
@@ -21,7 +21,7 @@ def labelled(
         found = tuple(y.shape) if isinstance(y, Tensor) else type(y).__name__
         raise DGLError(f'"y" must be a tensor with a label for each of {count} nodes, not {found}.')
     labels, classes = torch.unique(y.to(graph.device).flatten(), return_inverse=True)
-    relation = (to_bidirected(graph) if undirected else graph)._relations[0]
+    relation = contents(to_bidirected(graph) if undirected else graph).relations[0]
     return relation, labels, classes.to(index_dtype(count))
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from khop.autograd.operators import spmm
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.models.neighbor_filter import ThresholdBandit, closest_edges
 from khop.models.settings import number_within, positive_count
@@ -152,7 +152,7 @@ class CareGNN(nn.Module):
             triples = [g.to_canonical_etype(etype) for etype in self.etypes]
             if len({ntype for triple in triples for ntype in triple[::2]}) != 1:
                 raise DGLError(f"CareGNN needs relations within one node type, not {triples}.")
-            relations = [g._relations[g.get_etype_id(triple)] for triple in triples]
+            relations = [contents(g).relations[g.get_etype_id(triple)] for triple in triples]
             first = relations[0]
             if first.device != self.bandit.thresholds.device:
                 raise DGLError(f"The graph is on {first.device}, but the model is not.")

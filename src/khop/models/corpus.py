@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from khop.convert import heterograph
-from khop.core import NID, DGLGraph
+from khop.core import NID, DGLGraph, contents
 from khop.errors import DGLError
 from khop.structure import Relation, as_ids, check_range
 from khop.structure.lookup import incident_edges
@@ -33,7 +33,7 @@ def read_corpus(g: DGLGraph, num_words: int, device: torch.device) -> Corpus:
     word_type = _types_of(g)[2]
     if g.device != device:
         raise DGLError(f"The graph is on {g.device}, but the model is on {device}.")
-    indptr, words, eids = g._relations[0].csr()
+    indptr, words, eids = contents(g).relations[0].csr()
     if (ids := g.nodes[word_type].data.get(_WORD_ID)) is not None:
         words = as_ids(ids, _WORD_ID, None)[words]
         check_range(words, num_words, _WORD_ID)
@@ -62,7 +62,7 @@ def doc_subgraph(g: DGLGraph, doc_ids: Any) -> DGLGraph:
     """
     doc_type, _, word_type = types = _types_of(g)
     docs = as_ids(doc_ids, "doc_ids", g.num_nodes(doc_type)).to(g.device)
-    edges = incident_edges(g._relations[0], docs, outgoing=True)
+    edges = incident_edges(contents(g).relations[0], docs, outgoing=True)
     words, places = edges.indices.long().unique(return_inverse=True)
     sizes = {doc_type: len(docs), word_type: len(words)}
     part = heterograph({types: (edges.rows().long(), places)}, sizes).astype(g.idtype)

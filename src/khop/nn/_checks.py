@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.structure import Relation, relation_op
 from khop.structure.tracing import Sizes
@@ -19,12 +19,12 @@ def relation_of(layer: nn.Module, graph: DGLGraph) -> Relation:
     """Return the only relation of ``graph``."""
     if not isinstance(graph, DGLGraph):
         raise DGLError(f"{_name(layer)} takes a graph first, not a {type(graph).__name__}.")
-    if len(graph._relations) != 1:
+    if len(contents(graph).relations) != 1:
         raise DGLError(
             f"{_name(layer)} takes a graph with one relation, but this one has "
             f"{graph.canonical_etypes}. Select one with graph[etype], or use HeteroGraphConv."
         )
-    return graph._relations[0]
+    return contents(graph).relations[0]
 
 
 def square_relation_of(layer: nn.Module, graph: DGLGraph) -> Relation:
@@ -118,7 +118,7 @@ def feature_pair(
 
 def destination_rows(graph: DGLGraph, values: Tensor) -> Tensor:
     """Return the rows (num_dst, ...) of the destinations, which in a block come first."""
-    return values[: graph._relations[0].num_dst] if graph.is_block else values
+    return values[: contents(graph).relations[0].num_dst] if graph.is_block else values
 
 
 def source_features(

@@ -54,7 +54,7 @@ def by_degree(
 
     def build() -> Tensor:
         wide = torch.promote_types(like.dtype, torch.float32)
-        if of_source and relation.is_share:
+        if of_source and relation.is_partial:
             # Compiled operators see only the arrays, from which they would count one rank's edges.
             degrees = relation.degrees(True).to(wide, copy=True)
         else:

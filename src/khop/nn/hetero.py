@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from khop.core import DGLGraph
+from khop.core.graph import slice_of
 from khop.core.merging import mean_of
 from khop.core.names import CanonicalEtype
 from khop.errors import DGLError
@@ -109,7 +110,7 @@ class HeteroGraphConv(nn.Module):
         calls = [
             _Call(
                 self._get_module(etype),
-                g._slice(index),
+                slice_of(g, index),
                 (src[etype[0]], dst[etype[2]]),
                 etype[2],
                 _options(mod_args, etype, ()),

@@ -7,7 +7,7 @@ number of threads. The graph has one relation. A node without in-edges gets 0.
 from torch import Tensor
 
 from khop.autograd.attention import attention
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 
 __all__ = ["additive_attention", "dot_attention", "gatv2_attention"]
@@ -46,7 +46,9 @@ def additive_attention(
     for name, scores in (("src_score", src_score), ("dst_score", dst_score)):
         _check_axes(name, scores, 2, "(nodes, H)")
     operands = (src_score[..., None], dst_score[..., None], value, None, edge_weight)
-    found = attention(g._relation(), "additive", negative_slope, *operands, dropout, get_attention)
+    found = attention(
+        contents(g).relation(), "additive", negative_slope, *operands, dropout, get_attention
+    )
     return found if get_attention else found[0]
 
 
@@ -68,7 +70,9 @@ def gatv2_attention(
     (num_src, H, D) defaults to ``src``. The options are those of ``additive_attention``.
     """
     operands = (src, dst, value, attn, edge_weight)
-    found = attention(g._relation(), "gatv2", negative_slope, *operands, dropout, get_attention)
+    found = attention(
+        contents(g).relation(), "gatv2", negative_slope, *operands, dropout, get_attention
+    )
     return found if get_attention else found[0]
 
 
@@ -96,7 +100,7 @@ def dot_attention(
     _check_axes("key", key, 3, "(num_src, H, K)")
     scale = max(key.shape[2], 1) ** -0.5 if scale is None else scale
     operands = (key, query, value, None, edge_weight)
-    found = attention(g._relation(), "dot", scale, *operands, dropout, get_attention)
+    found = attention(contents(g).relation(), "dot", scale, *operands, dropout, get_attention)
     return found if get_attention else found[0]
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from khop import autograd
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.names import ALL, is_all
 from khop.errors import DGLError
 from khop.structure import Relation
@@ -72,7 +72,7 @@ def gsddmm(
     Returns:
         (E, ...), with the feature shapes broadcast; "dot" leaves the last axis at size 1.
     """
-    return autograd.sddmm(g._relation(), op, lhs_data, rhs_data, lhs_target, rhs_target)
+    return autograd.sddmm(contents(g).relation(), op, lhs_data, rhs_data, lhs_target, rhs_target)
 
 
 def copy_u(g: DGLGraph, x: Tensor) -> Tensor:
@@ -108,28 +108,28 @@ def edge_softmax(graph: DGLGraph, logits: Any, eids: Any = ALL, norm_by: str = "
     if norm_by not in ("src", "dst"):
         raise DGLError(f'"norm_by" must be "src" or "dst", not {norm_by!r}.')
     over = "u" if norm_by == "src" else "v"
-    for relation in graph._relations if over == "u" else ():
+    for relation in contents(graph).relations if over == "u" else ():
         relation.require_out_edges('edge_softmax with norm_by="src"')
     if isinstance(logits, Mapping):
         if not is_all(eids):
             raise DGLError('"eids" cannot be combined with a dict of logits.')
         return _softmax_across_relations(graph, logits, over)
-    relation = graph._relation()
+    relation = contents(graph).relation()
     if not is_all(eids):
-        relation = relation.subset(graph._edge_ids(eids, 0, "eids"))
+        relation = relation.subset(contents(graph).edge_ids(eids, 0, "eids"))
     return autograd.edge_softmax(relation, logits, over)
 
 
 def _softmax_across_relations(graph: DGLGraph, logits: Mapping[Any, Tensor], over: str) -> Any:
-    side, schema = int(over == "v"), graph._schema
+    side, schema = int(over == "v"), contents(graph).schema
     scores = {schema.etype_id(etype): values for etype, values in logits.items()}
     if not scores:
         return {}
     # One softmax for all node types, so that every input gets a gradient, if only of zeros.
-    type_ids, starts = sorted(scores), [0, *itertools.accumulate(graph._num_nodes)]
+    type_ids, starts = sorted(scores), [0, *itertools.accumulate(contents(graph).num_nodes)]
     ends = []
     for type_id in type_ids:
-        relation = graph._relations[type_id]
+        relation = contents(graph).relations[type_id]
         autograd.operators.checked(relation, scores[type_id], "e")
         ends.append(relation.coo()[side].long() + starts[schema.ends[type_id][side]])
     kinds = {(tuple(values.shape[1:]), values.dtype) for values in scores.values()}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from khop import autograd
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 
 __all__ = [
     "copy_e_max",
@@ -55,7 +55,7 @@ def gspmm(
         >>> khop.ops.gspmm(g, "mul", "sum", torch.tensor([1.0, 2.0]), torch.tensor([10.0, 100.0]))
         tensor([  0., 210.])
     """
-    return autograd.spmm(g._relation(), op, reduce_op, lhs_data, rhs_data)
+    return autograd.spmm(contents(g).relation(), op, reduce_op, lhs_data, rhs_data)
 
 
 def _named(name: str) -> Callable[..., Tensor]:

@@ -1,6 +1,5 @@
 """Adagrad and Adam over the rows of ``NodeEmbedding`` tables."""
 
-import abc
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,27 +8,17 @@ from torch import Tensor
 
 from khop.errors import DGLError
 from khop.nn.embedding import NodeEmbedding
-from khop.optim.rows import adagrad_rows, adam_rows, mean_by_row
+from khop.optim.rules import Adagrad, Adam, RowOptimizer, checked_settings
 from khop.structure import as_ids
 
 
-class SparseGradOptimizer(abc.ABC):
+class SparseGradOptimizer(RowOptimizer):
     """Steps each row that was read, by the mean of its gradients over all reads and ranks.
 
     Under ``torch.distributed`` every rank calls each method at the same point.
     """
 
-    def __init__(self, params: Iterable[NodeEmbedding], lr: float, **settings: Any) -> None:
-        self._params = list(params)
-        if not self._params or not all(isinstance(one, NodeEmbedding) for one in self._params):
-            kinds = [type(one).__name__ for one in self._params]
-            raise DGLError(f'"params" must list one or more NodeEmbedding tables, not {kinds}.')
-        names = [table.name for table in self._params]
-        if len(set(names)) < len(names):
-            raise DGLError(f'The tables in "params" need distinct names, but have {names}.')
-        self.param_groups = [checked_settings({"lr": lr, **settings})]
-        """A list of one dict of hyperparameters, which may be changed between steps."""
-        self._forget = False
+    _TABLE_CLASS = NodeEmbedding
 
     def zero_grad(self) -> None:
         """Have the next ``step`` discard the gradients once it has applied them."""
@@ -39,7 +28,8 @@ class SparseGradOptimizer(abc.ABC):
     def step(self) -> None:
         """Apply the gradients of the look-ups in each table's trace."""
         for table in self._params:
-            self.update(*table._owned_gradients(), table)
+            rows, grad = table._owned_gradients()
+            self.update(rows, grad, table)
             if self._forget:
                 table.reset_trace()
         self._forget = False
@@ -59,7 +49,7 @@ class SparseGradOptimizer(abc.ABC):
         if [(tuple(part.shape), part.dtype) for part in state] != wanted:
             raise DGLError(f"The table {emb.name!r} now holds the state of another optimiser.")
         if len(rows):
-            self._apply(emb.weight, state, *mean_by_row(rows, grad.to(emb.weight)))
+            self._step_rows([emb.weight, *state], rows, grad.to(emb.weight))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the hyperparameters, and by table name the state of all rows, on the CPU."""
@@ -82,31 +72,16 @@ class SparseGradOptimizer(abc.ABC):
         for table in self._params:
             table.set_optm_state(tuple(table._zeros(*part) for part in self._row_state(table)))
 
-    @abc.abstractmethod
-    def _row_state(self, table: NodeEmbedding) -> list[tuple[tuple[int, ...], torch.dtype]]:
-        """Return the shape and dtype of each thing that is kept for a row."""
 
-    @abc.abstractmethod
-    def _apply(self, weight: Tensor, state: tuple[Tensor, ...], rows: Tensor, grad: Tensor) -> None:
-        """Step distinct rows."""
-
-
-class SparseAdagrad(SparseGradOptimizer):
+class SparseAdagrad(SparseGradOptimizer, Adagrad):
     """Adagrad (Duchi et al., 2011): ``row -= lr * grad / sqrt(sum of squared grads + eps)``."""
 
     def __init__(self, params: Iterable[NodeEmbedding], lr: float, eps: float = 1e-10) -> None:
         super().__init__(params, lr, eps=eps)
         self._allocate()
 
-    def _row_state(self, table: NodeEmbedding) -> list[tuple[tuple[int, ...], torch.dtype]]:
-        return [((table.embedding_dim,), torch.float32)]
 
-    def _apply(self, weight: Tensor, state: tuple[Tensor, ...], rows: Tensor, grad: Tensor) -> None:
-        settings = self.param_groups[0]
-        adagrad_rows(weight, state[0], rows, grad, settings["lr"], settings["eps"])
-
-
-class SparseAdam(SparseGradOptimizer):
+class SparseAdam(SparseGradOptimizer, Adam):
     """Adam (Kingma and Ba, 2015), in which each row counts its own steps.
 
     Args:
@@ -126,25 +101,5 @@ class SparseAdam(SparseGradOptimizer):
         if dtype not in (torch.float32, torch.float16):
             raise DGLError(f'"dtype" must be torch.float32 or torch.float16, not {dtype}.')
         super().__init__(params, lr, betas=tuple(betas), eps=eps)
-        self._dtype = dtype
+        self._state_dtype = dtype
         self._allocate()
-
-    def _row_state(self, table: NodeEmbedding) -> list[tuple[tuple[int, ...], torch.dtype]]:
-        moment = ((table.embedding_dim,), self._dtype)
-        return [((), torch.int32), moment, moment]
-
-    def _apply(self, weight: Tensor, state: tuple[Tensor, ...], rows: Tensor, grad: Tensor) -> None:
-        steps, means, squares = state
-        lr, betas, eps = (self.param_groups[0][name] for name in ("lr", "betas", "eps"))
-        adam_rows(weight, steps, means, squares, rows, grad, lr, betas, eps)
-
-
-def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Return hyperparameters, once they are known to be in range."""
-    for name in ("lr", "eps"):
-        if not settings.get(name, 0) >= 0:
-            raise DGLError(f'"{name}" must not be negative, but is {settings[name]}.')
-    betas = settings.get("betas", (0, 0))
-    if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
-        raise DGLError(f'"betas" must be two numbers in [0, 1), not {betas}.')
-    return settings

@@ -1,6 +1,6 @@
 """Split a graph into parts, in memory or as a folder that a cluster can serve."""
 
-from khop.partition.assign import metis_partition_assignment
+from khop.cutting.assign import metis_partition_assignment
 from khop.partition.book import GraphPartitionBook, PartitionPolicy
 from khop.partition.load import (
     dgl_partition_to_graphbolt,

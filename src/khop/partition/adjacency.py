@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from khop import kernels
+from khop.cutting.balance import Adjacency
 from khop.partition.arrays import as_bytes
-from khop.partition.balance import Adjacency
 from khop.partition.layout import Layout
 from khop.partition.pieces import Progress, grouped, groups, in_edges, row_ranges
 from khop.storage.disk import map_file

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import EID, NID, DGLGraph
+from khop.core import EID, NID, DGLGraph, contents
 from khop.core.frame import Scheme
 from khop.core.names import DEFAULT_ETYPE, DEFAULT_NTYPE
 from khop.errors import DGLError
@@ -139,7 +139,7 @@ def read_graph(layout: Layout, path: Path) -> DGLGraph:
 def read_edges(layout: Layout, path: Path, part: int) -> list[tuple[Relation, Tensor]]:
     """Return, by relation, a part's own edges and its halo (3, H), as ``PartEdges`` has them."""
     graph = read_graph(layout, path)
-    src, dst = graph._relation().coo()
+    src, dst = contents(graph).relation().coo()
     nodes, (etypes, eids) = (
         to_typed(layout.nodes, graph.ndata[NID]),
         to_typed(layout.edges, graph.edata[EID]),

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import EID, NID, DGLGraph, assemble
+from khop.core import EID, NID, DGLGraph, assemble, contents
 from khop.core.schema import HOMOGENEOUS
 from khop.structure import Relation
 from khop.structure.lookup import incident_edges
@@ -67,7 +67,7 @@ def local_graph(inner: Tensor, owned: Tensor, halo: Tensor, num_nodes: int) -> D
     nodes, (src, dst) = kernels.relabel_ids(inner.long(), [src, dst], num_nodes)
     count = len(nodes)
     graph = assemble(HOMOGENEOUS, [count], [Relation.from_coo(src, dst, count, count)], torch.int64)
-    (ndata,), (edata,) = graph._node_frames, graph._edge_frames
+    (ndata,), (edata,) = contents(graph).node_frames, contents(graph).edge_frames
     ndata[NID], edata[EID] = nodes, eids.clone()
     ndata["inner_node"] = (torch.arange(count) < len(inner)).to(torch.uint8)
     edata["inner_edge"] = (torch.arange(len(eids)) < owned.shape[1]).to(torch.uint8)

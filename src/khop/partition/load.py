@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import EID, ETYPE, NID, NTYPE, DGLGraph
+from khop.core import EID, ETYPE, NID, NTYPE, DGLGraph, contents
 from khop.core.names import CanonicalEtype
 from khop.errors import DGLError
 from khop.partition.book import GraphPartitionBook
@@ -109,7 +109,7 @@ def part_graph(folder: Folder, book: GraphPartitionBook) -> DGLGraph:
     inner = torch.cat([book.map_to_homo_nid(book.partid2nids(part, t), t) for t in book.ntypes])
     total = sum(entity.total for entity in layout.nodes)
     graph = local_graph(inner, torch.cat(owned, 1), torch.cat(halo, 1), total)
-    (ndata,), (edata,) = graph._node_frames, graph._edge_frames
+    (ndata,), (edata,) = contents(graph).node_frames, contents(graph).edge_frames
     ndata["part_id"] = book.nid2partid(ndata[NID], None)
     if not book.is_homogeneous:
         ndata[NTYPE] = book.map_to_per_ntype(ndata[NID])[0].int()

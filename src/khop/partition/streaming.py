@@ -7,8 +7,8 @@ and further sweeps move single nodes for a smaller cut and for balance.
 import numpy as np
 import torch
 
-from khop.partition.assign import link_counts, split_links
-from khop.partition.balance import Adjacency, Loads, refine
+from khop.cutting.assign import link_counts, split_links
+from khop.cutting.balance import Adjacency, Loads, refine
 from khop.partition.pieces import Progress
 
 _CLUSTER_SWEEPS = 3

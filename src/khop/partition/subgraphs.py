@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import EID, NID, DGLGraph
+from khop.core import EID, NID, DGLGraph, contents
+from khop.cutting.assign import check_whole_graph, metis_partition_assignment
 from khop.errors import DGLError
-from khop.partition.assign import check_whole_graph, metis_partition_assignment
 from khop.partition.halo import edges_at, halo_edges, local_graph
 from khop.partition.renumber import order_edges, order_nodes
 from khop.structure import as_ids
@@ -38,7 +38,7 @@ def partition_graph_with_halo(
             f"got {len(assigned)} entries and the relations {g.canonical_etypes}."
         )
     labels, parts = assigned.unique(return_inverse=True)
-    nodes, relation = order_nodes(parts, len(labels)), g._relation().mapped(Tensor.cpu)
+    nodes, relation = order_nodes(parts, len(labels)), contents(g).relation().mapped(Tensor.cpu)
     members, old_nodes, old_edges = nodes, None, None
     if reshuffle:
         (relation,), (edges,) = order_edges([relation], [(0, 0)], [nodes])
@@ -53,7 +53,7 @@ def partition_graph_with_halo(
         else:
             owned, halo = owned[:, parts[owned[0]] == part], owned[:, :0]
         graph = graphs[label] = local_graph(inner, owned, halo, len(parts))
-        (ndata,), (edata,) = graph._node_frames, graph._edge_frames
+        (ndata,), (edata,) = contents(graph).node_frames, contents(graph).edge_frames
         ndata["part_id"] = labels[parts[ndata[NID]]]
         if old_nodes is not None and old_edges is not None:
             ndata["orig_id"] = old_nodes[ndata[NID]]

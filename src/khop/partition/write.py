@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from khop import rng
-from khop.core import DGLGraph, Frame
+from khop.core import DGLGraph, Frame, contents
 from khop.core.column import Column, deferred
-from khop.errors import DGLError
-from khop.partition.assign import (
+from khop.cutting.assign import (
     as_classes,
     check_whole_graph,
     method_in_memory,
     metis_partition_assignment,
     part_count,
 )
+from khop.errors import DGLError
 from khop.partition.folder import FolderWriter, PartEdges
 from khop.partition.halo import halo_edges
 from khop.partition.layout import Entity, Layout
@@ -77,16 +77,16 @@ def partition_graph(
         part_method = method_in_memory()
     else:
         assigned = _deal(g, num_parts * trainers, classes, balance_edges)
-    trainer_ids = assigned.split(list(g._num_nodes))
+    trainer_ids = assigned.split(list(contents(g).num_nodes))
     nodes = [order_nodes(ids // trainers, num_parts) for ids in trainer_ids]
     if num_parts == 1:
-        relations = [relation.mapped(Tensor.cpu) for relation in g._relations]
+        relations = [relation.mapped(Tensor.cpu) for relation in contents(g).relations]
         edges = [Order(torch.arange(r.num_edges), (0, r.num_edges)) for r in relations]
     else:
-        relations, edges = order_edges(g._relations, g._schema.ends, nodes)
+        relations, edges = order_edges(contents(g).relations, contents(g).schema.ends, nodes)
     node_frames, edge_frames = _frames(g, trainer_ids if trainers > 1 else None)
     entities = _entities(nodes, node_frames), _entities(edges, edge_frames)
-    layout = Layout(graph_name, part_method, num_hops, g._schema, *entities)
+    layout = Layout(graph_name, part_method, num_hops, contents(g).schema, *entities)
     with FolderWriter(out_path, layout) as writer:
         _write_structure(writer, layout, relations)
         _write_features(writer, False, nodes, node_frames)
@@ -112,10 +112,10 @@ def _classes(g: DGLGraph, given: Any) -> np.ndarray | None:
     """Return the class (N,) of every node, where no two node types share a class."""
     if given is None and len(g.ntypes) == 1:
         return None
-    types = np.repeat(np.arange(len(g.ntypes)), g._num_nodes)
+    types = np.repeat(np.arange(len(g.ntypes)), contents(g).num_nodes)
     if given is not None and not isinstance(given, Mapping):
         return as_classes(given, len(types)) * len(g.ntypes) + types
-    within = [np.zeros(count, np.int64) for count in g._num_nodes]
+    within = [np.zeros(count, np.int64) for count in contents(g).num_nodes]
     for ntype, values in (given or {}).items():
         within[g.get_ntype_id(ntype)] = as_classes(values, g.num_nodes(ntype))
     return np.concatenate(within) * len(g.ntypes) + types
@@ -126,8 +126,10 @@ def _deal(g: DGLGraph, k: int, classes: np.ndarray | None, balance_edges: bool) 
     places = torch.arange(g.num_nodes())
     keys = [rng.random_bits(rng.next_key(), places).numpy()]
     if balance_edges:
-        degrees = [torch.zeros(count, dtype=torch.int64) for count in g._num_nodes]
-        for relation, (_, dst_type) in zip(g._relations, g._schema.ends, strict=True):
+        degrees = [torch.zeros(count, dtype=torch.int64) for count in contents(g).num_nodes]
+        for relation, (_, dst_type) in zip(
+            contents(g).relations, contents(g).schema.ends, strict=True
+        ):
             degrees[dst_type] += relation.degrees(False).cpu()
         keys.append(torch.cat(degrees).numpy())
     order = torch.from_numpy(np.lexsort(keys if classes is None else [*keys, classes]))
@@ -136,11 +138,16 @@ def _deal(g: DGLGraph, k: int, classes: np.ndarray | None, balance_edges: bool) 
 
 
 def _frames(g: DGLGraph, trainer_ids: Sequence[Tensor] | None) -> tuple[list[Frame], list[Frame]]:
-    nodes, edges = ([frame.clone() for frame in side] for side in (g._node_frames, g._edge_frames))
+    nodes, edges = (
+        [frame.clone() for frame in side]
+        for side in (contents(g).node_frames, contents(g).edge_frames)
+    )
     if trainer_ids is not None:
         for frame, ids in zip(nodes, trainer_ids, strict=True):
             frame["trainer_id"] = ids
-        for frame, relation, (_, dst_type) in zip(edges, g._relations, g._schema.ends, strict=True):
+        for frame, relation, (_, dst_type) in zip(
+            edges, contents(g).relations, contents(g).schema.ends, strict=True
+        ):
             frame["trainer_id"] = deferred(trainer_ids[dst_type], relation.coo()[1].cpu())
     return nodes, edges
 

@@ -120,7 +120,7 @@ def run_chunks(kernel: Callable[..., Any], bounds: Sequence[int], *args: Any) ->
         for start, stop in itertools.pairwise(bounds):
             kernel(start, stop, *args)
         return
-    job = _Job(lambda start, stop: kernel(start, stop, *args), bounds)
+    job = _Chunks(lambda start, stop: kernel(start, stop, *args), bounds)
     try:
         if openmp.has_team(helpers + 1):
             openmp.run_on_team(job.help, helpers + 1)
@@ -131,7 +131,7 @@ def run_chunks(kernel: Callable[..., Any], bounds: Sequence[int], *args: Any) ->
         job.close()
 
 
-class _Job:
+class _Chunks:
     """Chunks that any thread may claim."""
 
     def __init__(self, call: Callable[[int, int], Any], bounds: Sequence[int]) -> None:
@@ -180,11 +180,11 @@ class _Pool:
 
     def reset(self) -> None:
         """Start afresh, as a forked child must: it inherits no thread."""
-        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[_Chunks] = queue.SimpleQueue()
         self._growing = threading.Lock()
         self._size = 0
 
-    def offer(self, job: _Job, helpers: int) -> None:
+    def offer(self, job: _Chunks, helpers: int) -> None:
         """Invite ``helpers`` threads to ``job``."""
         with self._growing:
             while self._size < helpers:

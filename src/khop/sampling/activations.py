@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from khop.collectives import carried_out, step_group, summed, world_size
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.sampling.routes import Route, Routes, from_owners, to_owners
 
@@ -31,7 +31,9 @@ def exchange(block: DGLGraph, h: Any) -> Any:
     """
     if not isinstance(block, DGLGraph):
         raise DGLError(f"exchange() takes a block first, not a {type(block).__name__}.")
-    if not hasattr(block, "_onward") and any(edges.is_share for edges in block._relations):
+    if not hasattr(block, "_onward") and any(
+        edges.is_partial for edges in contents(block).relations
+    ):
         raise DGLError("exchange() takes a whole block, not some of its relations.")
     by_type = getattr(block, "_onward", None)
     return h if by_type is None else fetch_rows(by_type, h)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import Frame
+from khop.core import Frame, contents
 from khop.core.base import by_type
 from khop.core.schema import Schema
 from khop.errors import DGLError
@@ -20,9 +20,7 @@ from khop.structure.ids import INT32_MAX, copied
 
 def checked_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
     """Return ids (K,) below ``bound``, in the graph's id type and on its device."""
-    if isinstance(value, Tensor) and getattr(g, "_pinned", False):
-        value = value.cpu()
-    return as_ids(value, name, bound, g.idtype, g.device)
+    return contents(g).ids(value, name, bound)
 
 
 def _own_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
@@ -48,19 +46,19 @@ def no_ids(g: SampledGraph) -> Tensor:
 
 def node_ids(g: SampledGraph, nodes: Any, name: str) -> list[Tensor]:
     """Return a copy of the ids (K,) of each node type, from ids or a dict of them."""
-    listed = [no_ids(g)] * len(g._num_nodes)
+    listed = [no_ids(g)] * len(contents(g).num_nodes)
     for ntype, ids in _by_type(nodes, name).items():
-        type_id = g._schema.ntype_id(ntype)
-        listed[type_id] = _own_ids(g, ids, name, g._num_nodes[type_id])
+        type_id = contents(g).schema.ntype_id(ntype)
+        listed[type_id] = _own_ids(g, ids, name, contents(g).num_nodes[type_id])
     return listed
 
 
 def edge_ids(g: SampledGraph, edges: Any, name: str) -> list[Tensor | None]:
     """Return a copy of the ids (K,) of each relation, or ``None`` where none were given."""
-    listed: list[Tensor | None] = [None] * len(g._edge_frames)
+    listed: list[Tensor | None] = [None] * len(contents(g).edge_frames)
     for etype, value in ({} if edges is None else _by_type(edges, name)).items():
-        type_id = g._schema.etype_id(etype)
-        ids = _own_ids(g, value, name, g._edge_frames[type_id].num_rows)
+        type_id = contents(g).schema.etype_id(etype)
+        ids = _own_ids(g, value, name, contents(g).edge_frames[type_id].num_rows)
         # A relation may be given twice, by its name and by its triple.
         earlier = listed[type_id]
         listed[type_id] = ids if earlier is None else torch.cat([earlier, ids])
@@ -115,7 +113,7 @@ def check_feature(frames: Sequence[Frame], kind: str, feature: Any, name: str) -
 
 def check_weight(g: SampledGraph, weight: Any, name: str) -> None:
     """Raise unless ``weight`` is ``None`` or names a feature of at least one relation."""
-    check_feature(g._edge_frames, "an edge", weight, name)
+    check_feature(contents(g).edge_frames, "an edge", weight, name)
 
 
 def listed_times(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from khop import kernels
-from khop.core import EID, NID, DGLGraph, Frame, assemble
+from khop.core import EID, NID, DGLGraph, Frame, assemble, contents
 from khop.core.column import Column, deferred
 from khop.core.schema import Schema, block_schema
 from khop.errors import DGLError
@@ -30,17 +30,23 @@ def frontier_of(
 ) -> DGLGraph:
     """Return a graph with all of ``g``'s nodes and the edges picked for ``seeds`` (R,)."""
     relations = []
-    for (src, dst), picked in zip(g._schema.ends, picks, strict=True):
-        dtype = index_dtype(g._num_nodes[src], g._num_nodes[dst], picked.neighbors.shape[0])
+    for (src, dst), picked in zip(contents(g).schema.ends, picks, strict=True):
+        dtype = index_dtype(
+            contents(g).num_nodes[src], contents(g).num_nodes[dst], picked.neighbors.shape[0]
+        )
         rows, far = kernels.expand_edges(
             cast(picked.indptr, dtype), cast(picked.neighbors, dtype), None
         )
         near = kernels.gather_rows(seeds[src if outgoing else dst], rows)
         ends = (near, far) if outgoing else (far, near)
-        relations.append(Relation.from_coo(*ends, g._num_nodes[src], g._num_nodes[dst]))
-    node_frames = [frame.clone() for frame in g._node_frames] if copy_ndata else None
+        relations.append(
+            Relation.from_coo(*ends, contents(g).num_nodes[src], contents(g).num_nodes[dst])
+        )
+    node_frames = [frame.clone() for frame in contents(g).node_frames] if copy_ndata else None
     edge_frames = _edge_frames(g, picks, copy_edata)
-    return assemble(g._schema, g._num_nodes, relations, g.idtype, node_frames, edge_frames)
+    return assemble(
+        contents(g).schema, contents(g).num_nodes, relations, g.idtype, node_frames, edge_frames
+    )
 
 
 def block_of(
@@ -55,7 +61,7 @@ def block_of(
         Relation.from_csc(
             picked.indptr, picked.neighbors, None, layer.reached.nodes[ends[outgoing]].shape[0]
         )
-        for ends, picked in zip(g._schema.ends, layer.picks, strict=True)
+        for ends, picked in zip(contents(g).schema.ends, layer.picks, strict=True)
     ]
     node_frames = [
         frame for side in (layer.reached, layer.seeds) for frame in frames_of(g, side, copy_ndata)
@@ -65,7 +71,7 @@ def block_of(
         if picked.importances is not None:
             frame["edge_weights"] = picked.importances
     return assemble(
-        _block_schema(g._schema, outgoing),
+        _block_schema(contents(g).schema, outgoing),
         [frame.num_rows for frame in node_frames],
         relations,
         g.idtype,
@@ -78,7 +84,7 @@ def frames_of(g: SampledGraph, rows: Seeds, with_features: bool) -> list[Frame]:
     """Return the node frame of each type for ``rows``, with their ids and any times."""
     frames = [
         frame.take(ids, NID) if with_features else Frame(len(ids), {NID: ids})
-        for frame, ids in zip(g._node_frames, rows.nodes, strict=True)
+        for frame, ids in zip(contents(g).node_frames, rows.nodes, strict=True)
     ]
     for frame, times in zip(frames, rows.times or (), strict=False):
         frame.columns[SEED_TIME] = times
@@ -95,7 +101,7 @@ def _block_schema(schema: Schema, outgoing: bool) -> Schema:
 
 def _edge_frames(g: SampledGraph, picks: Sequence[Picks], with_features: bool) -> list[Frame]:
     frames = []
-    for parent, picked in zip(g._edge_frames, picks, strict=True):
+    for parent, picked in zip(contents(g).edge_frames, picks, strict=True):
         if with_features and any(key != EID for key in parent.columns):
             frames.append(parent.take(cast(picked.edge_ids(), g.idtype), EID))
             continue

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from khop import rng
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.zero_copy import seen_from
 from khop.errors import DGLError
 from khop.sampling import arguments
@@ -49,7 +49,7 @@ def sample_labors(
     seeds, outgoing = distinct_seeds(g, nodes), arguments.is_outgoing(edge_dir)
     arguments.check_weight(g, prob, "prob")
     hop = Hop(
-        arguments.fanouts_of(g._schema, fanout),
+        arguments.fanouts_of(contents(g).schema, fanout),
         outgoing=outgoing,
         weight=prob,
         variates=given_variates(random_seed, seed2_contribution),

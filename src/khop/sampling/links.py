@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import EID, DGLGraph, assemble
+from khop.core import EID, DGLGraph, assemble, contents, derive
 from khop.core.base import by_type
 from khop.errors import DGLError
 from khop.sampling import arguments
@@ -26,13 +26,13 @@ EXCLUSION_MODES = ("self", "reverse_id", "reverse_types")
 
 def checked_pairs(g: SampledGraph, pairs: Any, name: str) -> Pairs:
     """List a caller's (sources, destinations), or a dict of them by relation."""
-    listed = [(arguments.no_ids(g),) * 2] * len(g._edge_frames)
+    listed = [(arguments.no_ids(g),) * 2] * len(contents(g).edge_frames)
     for etype, ends in by_type(pairs).items():
-        type_id = g._schema.etype_id(etype)
+        type_id = contents(g).schema.etype_id(etype)
         src, dst = (
             # Users' samplers draw these with torch's defaults, whatever the graph's are.
-            arguments.converted_ids(g, ids, name, g._num_nodes[ntype])
-            for ids, ntype in zip(ends, g._schema.ends[type_id], strict=True)
+            arguments.converted_ids(g, ids, name, contents(g).num_nodes[ntype])
+            for ids, ntype in zip(ends, contents(g).schema.ends[type_id], strict=True)
         )
         check_same_length(src, dst)
         listed[type_id] = (src, dst)
@@ -47,21 +47,21 @@ def number_ends(
     With ``times`` (K,) for each relation's pairs in the first group, a node is numbered once for
     each of its times. A later group has equally many pairs for each of those, with the same time.
     """
-    ends: list[list[Tensor]] = [[arguments.no_ids(g)] for _ in g._num_nodes]
-    moments = [[] if times is None else [times[0][:0]] for _ in g._num_nodes]
+    ends: list[list[Tensor]] = [[arguments.no_ids(g)] for _ in contents(g).num_nodes]
+    moments = [[] if times is None else [times[0][:0]] for _ in contents(g).num_nodes]
     for pairs in groups:
-        for etype, (ntypes, sides) in enumerate(zip(g._schema.ends, pairs, strict=True)):
+        for etype, (ntypes, sides) in enumerate(zip(contents(g).schema.ends, pairs, strict=True)):
             at = [] if times is None else [_repeated(times[etype], len(sides[0]))]
             for ntype, ids in zip(ntypes, sides, strict=True):
                 ends[ntype].append(ids)
                 moments[ntype] += at
     nodes, node_times, labels = [], [], []
-    for arrays, own_times, bound in zip(ends, moments, g._num_nodes, strict=True):
+    for arrays, own_times, bound in zip(ends, moments, contents(g).num_nodes, strict=True):
         if times is None:
             distinct, places = kernels.relabel_ids(arrays[0], arrays[1:], bound)
         else:
-            distinct, at, places = number_timed_after(arrays, own_times, bound)
-            node_times.append(at)
+            distinct, distinct_times, places = number_timed_after(arrays, own_times, bound)
+            node_times.append(distinct_times)
         nodes.append(distinct.to(g.idtype))
         labels.append(iter(places))
     return Seeds(nodes, node_times or None), [
@@ -69,7 +69,7 @@ def number_ends(
             Relation.from_coo(
                 next(labels[src]), next(labels[dst]), len(nodes[src]), len(nodes[dst])
             )
-            for src, dst in g._schema.ends
+            for src, dst in contents(g).schema.ends
         ]
         for _ in groups
     ]
@@ -91,9 +91,11 @@ def pair_graph(
     """Return a graph over ``nodes``, with ``g``'s features if its edges are ``eids`` (K,)."""
     sizes, node_frames = [len(ids) for ids in nodes.nodes], frames_of(g, nodes, eids is not None)
     if eids is None:
-        return assemble(g._schema, sizes, relations, g.idtype, node_frames)
-    edge_frames = [frame.take(ids, EID) for frame, ids in zip(g._edge_frames, eids, strict=True)]
-    return assemble(g._schema, sizes, relations, g.idtype, node_frames, edge_frames)
+        return assemble(contents(g).schema, sizes, relations, g.idtype, node_frames)
+    edge_frames = [
+        frame.take(ids, EID) for frame, ids in zip(contents(g).edge_frames, eids, strict=True)
+    ]
+    return assemble(contents(g).schema, sizes, relations, g.idtype, node_frames, edge_frames)
 
 
 def check_exclusion(exclude: Any, reverse_eids: Any, reverse_etypes: Any) -> None:
@@ -124,7 +126,7 @@ def find_exclude_eids(
     if isinstance(exclude, str):
         found: Any = _by_mode(g, seed_edges, exclude, reverse_eids, reverse_etypes)
         is_typed = isinstance(seed_edges, Mapping)
-        found = found if is_typed else found[g._schema.etypes[0]]
+        found = found if is_typed else found[contents(g).schema.etypes[0]]
     else:
         found = exclude(seed_edges) if callable(exclude) else exclude
     if found is None or output_device is None:
@@ -137,7 +139,7 @@ def find_exclude_eids(
 def _by_mode(
     g: SampledGraph, seed_edges: Any, mode: str, reverse_eids: Any, reverse_etypes: Any
 ) -> dict[Any, Tensor]:
-    schema, listed = g._schema, arguments.edge_ids(g, seed_edges, "seed_edges")
+    schema, listed = contents(g).schema, arguments.edge_ids(g, seed_edges, "seed_edges")
     seeds = {etype: ids for etype, ids in enumerate(listed) if ids is not None}
     found = {etype: [ids] for etype, ids in seeds.items()}
     if mode == "reverse_id":
@@ -147,7 +149,7 @@ def _by_mode(
                 raise DGLError(f'"reverse_eids" lacks the relation {schema.etypes[etype]}.')
             check_range(ids, len(tables[etype]), "seed_edges")
             reverses = tables[etype][ids.to(getattr(tables[etype], "device", "cpu"))]
-            bound = g._edge_frames[etype].num_rows
+            bound = contents(g).edge_frames[etype].num_rows
             found[etype].append(arguments.converted_ids(g, reverses, "reverse_eids", bound))
     elif mode == "reverse_types":
         for forward, backward in reverse_etypes.items():
@@ -160,11 +162,14 @@ def _by_mode(
 
 def without_edges(sample: DGLGraph, excluded: Sequence[Tensor | None]) -> DGLGraph:
     """Return ``sample`` without the edges whose ``EID`` is among their relation's ``excluded``."""
-    relations, frames = list(sample._relations), [frame.clone() for frame in sample._edge_frames]
+    relations, frames = (
+        list(contents(sample).relations),
+        [frame.clone() for frame in contents(sample).edge_frames],
+    )
     for etype, ids in enumerate(excluded):
         if ids is not None:
             is_kept = torch.isin(frames[etype][EID], ids.to(sample.device), invert=True)
             kept = is_kept.nonzero()[:, 0]
             relations[etype] = relations[etype].subset(kept)
             frames[etype] = frames[etype].take(kept)
-    return sample._derive(relations, None, frames)
+    return derive(sample, relations, None, frames)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels, rng
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
 from khop.structure import Relation
@@ -50,8 +50,11 @@ def global_uniform_negative_sampling(
     """
     if not isinstance(g, DGLGraph):
         raise DGLError(f"Global negatives need a graph in memory, not a {type(g).__name__}.")
-    type_id = 0 if etype is None else g._schema.etype_id(etype)
-    relation, (src_type, dst_type) = g._relations[type_id], g._schema.ends[type_id]
+    type_id = 0 if etype is None else contents(g).schema.etype_id(etype)
+    relation, (src_type, dst_type) = (
+        contents(g).relations[type_id],
+        contents(g).schema.ends[type_id],
+    )
     count, num_pairs = as_count(num_samples, "num_samples"), relation.num_src * relation.num_dst
     if num_pairs >= 2**63:
         raise DGLError(f"The relation has {num_pairs} pairs of nodes, too many to number.")

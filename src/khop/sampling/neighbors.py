@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from khop import kernels, rng
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.zero_copy import seen_from
 from khop.sampling import arguments
 from khop.sampling.graphs import block_of, frontier_of
@@ -88,13 +88,13 @@ def neighbor_hop(
     """Check the arguments of ``sample_neighbors``, and return them as a hop with a fresh key."""
     outgoing = arguments.is_outgoing(edge_dir)
     arguments.check_weight(g, prob, "prob")
-    fanouts = arguments.fanouts_of(g._schema, fanout, name)
+    fanouts = arguments.fanouts_of(contents(g).schema, fanout, name)
     return Hop(fanouts, rng.next_key(), bool(replace), outgoing, prob)
 
 
 def distinct_seeds(g: SampledGraph, nodes: Any) -> list[Tensor]:
     """Return each type's ids (R,) in ``nodes``, checked and without repeats."""
-    listed = zip(arguments.node_ids(g, nodes, "nodes"), g._num_nodes, strict=True)
+    listed = zip(arguments.node_ids(g, nodes, "nodes"), contents(g).num_nodes, strict=True)
     return [
         kernels.relabel_ids(ids, [], bound)[0] if len(ids) > 1 else ids for ids, bound in listed
     ]

@@ -7,7 +7,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from khop.collectives import Steps
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents, derive
 from khop.errors import DGLError
 from khop.sampling.routes import Routes, summed_over_ranks
 from khop.structure import Relation
@@ -16,7 +16,7 @@ from khop.structure import Relation
 class PartialRelation(Relation):
     """All the edges into a rank's own nodes. Its sources have further edges on other ranks."""
 
-    is_share = True
+    is_partial = True
     _out_degrees: Tensor | None
 
     @classmethod
@@ -62,10 +62,13 @@ def with_whole_degrees(
     """Return ``blocks`` with whole out-degrees, given the routes that lead to their ``sources``."""
     routes, counts = [], []
     for block, by_type in zip(blocks, sources, strict=True):
-        routes += [by_type[src] for src, _, _ in block._schema.etypes]
-        counts += [relation.degrees(True).long() for relation in block._relations]
+        routes += [by_type[src] for src, _, _ in contents(block).schema.etypes]
+        counts += [relation.degrees(True).long() for relation in contents(block).relations]
     totals = iter((yield from summed_over_ranks(routes, counts)))
     return [
-        block._derive([PartialRelation.of(relation, next(totals)) for relation in block._relations])
+        derive(
+            block,
+            [PartialRelation.of(relation, next(totals)) for relation in contents(block).relations],
+        )
         for block in blocks
     ]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph, assemble
+from khop.core import DGLGraph, assemble, contents
 from khop.core.schema import graph_schema
 from khop.errors import DGLError
 from khop.sampling.neighbors import distinct_seeds
@@ -39,7 +39,10 @@ class RandomWalkNeighborSampler:
         metapath: Sequence[Any] | None = None,
         weight_column: str = "weights",
     ) -> None:
-        path = [G._schema.etypes[G._schema.etype_id(etype)] for etype in metapath or [None]]
+        path = [
+            contents(G).schema.etypes[contents(G).schema.etype_id(etype)]
+            for etype in metapath or [None]
+        ]
         if path[0][0] != path[-1][2]:
             raise DGLError(f'"metapath" must end at the node type where it starts: {path}.')
         if not 0 <= termination_prob <= 1:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels, rng
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import weighted
@@ -47,16 +47,18 @@ def select_topk(
         >>> khop.sampling.select_topk(g, 2, "w").edata[khop.EID]
         tensor([1, 2])
     """
-    schema, outgoing = g._schema, arguments.is_outgoing(edge_dir)
+    schema, outgoing = contents(g).schema, arguments.is_outgoing(edge_dir)
     if nodes is None:
-        seeds = [torch.arange(count, dtype=g.idtype, device=g.device) for count in g._num_nodes]
+        seeds = [
+            torch.arange(count, dtype=g.idtype, device=g.device) for count in contents(g).num_nodes
+        ]
     else:
         seeds = distinct_seeds(g, nodes)
     hop = Hop(arguments.fanouts_of(schema, k, "k"), outgoing=outgoing)
     requests = hop_requests(schema, Seeds(seeds), hop)
     picks = []
     for request, edges in zip(requests, source_of(g).eligible_edges(requests), strict=True):
-        values = scalars_at(g._edge_frames[request.etype], weight, edges.edge_ids())
+        values = scalars_at(contents(g).edge_frames[request.etype], weight, edges.edge_ids())
         if values is None:
             raise DGLError(f"{schema.etypes[request.etype]} has no edge feature {weight!r}.")
         scores = _exact_doubles(values, weight)
@@ -94,14 +96,14 @@ def sample_neighbors_biased(
     ``sort_csr_by_tag``, which left the feature ``tag_offset_name`` (N, T + 1).
     """
     outgoing = arguments.is_outgoing(edge_dir)
-    near = g._schema.ends[g._schema.etype_id(None)][not outgoing]
-    seeds = distinct_seeds(g, {g._schema.ntypes[near]: nodes})
+    near = contents(g).schema.ends[contents(g).schema.etype_id(None)][not outgoing]
+    seeds = distinct_seeds(g, {contents(g).schema.ntypes[near]: nodes})
     rule = (arguments.as_fanout(fanout, "fanout"), rng.next_key(), bool(replace), outgoing, "bias")
     request = Request(0, seeds[near], *rule)
     (edges,) = source_of(g).eligible_edges([request._replace(fanout=ALL_EDGES)])
-    if tag_offset_name not in g._node_frames[near]:
+    if tag_offset_name not in contents(g).node_frames[near]:
         raise DGLError(f"There is no feature {tag_offset_name!r}; sort the graph by tag first.")
-    sizes = take_rows(g._node_frames[near][tag_offset_name], seeds[near]).diff()
+    sizes = take_rows(contents(g).node_frames[near][tag_offset_name], seeds[near]).diff()
     bias = torch.as_tensor(bias, dtype=torch.float64, device=g.device).detach()
     if bias.ndim != 1 or bias.shape != sizes.shape[1:]:
         raise DGLError(f'"bias" needs the shape {tuple(sizes.shape[1:])}: {tuple(bias.shape)}.')

@@ -2,12 +2,13 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph, Frame
+from khop.core import DGLGraph, contents
+from khop.core.interface import ContentsHolder
 from khop.core.schema import Schema
 from khop.rng import derive_key
 from khop.sampling.picking import pick_edges
@@ -16,33 +17,16 @@ from khop.sampling.temporal import TensorTimes, Timeline, timeline_of, window_st
 from khop.sampling.variates import pick_with_importances
 from khop.sampling.weights import scalars_at
 
-
-class SampledGraph(Protocol):
-    """A graph as samplers see it. Unless it is a ``DGLGraph``, it also has a ``_neighbor_source``.
-
-    Sequences are indexed by type id, and a frame has a row for each node or edge of its type.
-    """
-
-    _schema: Schema
-    _num_nodes: tuple[int, ...]
-    _node_frames: list[Frame]
-    _edge_frames: list[Frame]
-
-    @property
-    def idtype(self) -> torch.dtype:
-        """The dtype of the ids that users see."""
-
-    @property
-    def device(self) -> torch.device:
-        """The device of seeds and samples."""
+SampledGraph = ContentsHolder
+"""A graph as samplers see it. Unless it is a ``DGLGraph``, it also has a ``_neighbor_source``."""
 
 
 class NeighborSource(abc.ABC):
     """Gives the edges of the graph ``g``. Several threads may call it at once."""
 
     def __init__(self, g: SampledGraph) -> None:
-        self.schema, self.edge_frames = g._schema, g._edge_frames
-        self.num_nodes: Sequence[int] = g._num_nodes
+        self.schema, self.edge_frames = contents(g).schema, contents(g).edge_frames
+        self.num_nodes: Sequence[int] = contents(g).num_nodes
 
     @abc.abstractmethod
     def pick(self, requests: Sequence[Request]) -> list[Picks]:
@@ -83,13 +67,13 @@ class LocalSource(NeighborSource):
 
     def __init__(self, g: DGLGraph) -> None:
         super().__init__(g)
-        self._relations, self._node_frames = g._relations, g._node_frames
+        self.relations, self.node_frames = contents(g).relations, contents(g).node_frames
 
     def pick(self, requests: Sequence[Request]) -> list[Picks]:
         """Answer all the requests of one hop."""
         return [
             pick_edges(
-                self._relations[request.etype],
+                self.relations[request.etype],
                 request.seeds,
                 request,
                 self.edge_frames[request.etype],
@@ -100,7 +84,7 @@ class LocalSource(NeighborSource):
 
     def ends(self, etype: int, eids: Tensor) -> tuple[Tensor, Tensor]:
         """Return the sources (K,) and destinations (K,) of the edges ``eids`` (K,)."""
-        return self._relations[etype].ends(eids)
+        return self.relations[etype].ends(eids)
 
     def _timeline(self, request: Request) -> Timeline | None:
         far = self.schema.ends[request.etype][request.outgoing]
@@ -108,10 +92,10 @@ class LocalSource(NeighborSource):
             TensorTimes(name, frame[name]) if name is not None and name in frame else None
             for frame, name in (
                 (self.edge_frames[request.etype], request.edge_time),
-                (self._node_frames[far], request.node_time),
+                (self.node_frames[far], request.node_time),
             )
         )
-        return timeline_of(self._relations[request.etype], request.outgoing, edge_times, node_times)
+        return timeline_of(self.relations[request.etype], request.outgoing, edge_times, node_times)
 
 
 def source_of(g: Any) -> NeighborSource:

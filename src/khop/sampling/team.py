@@ -3,6 +3,7 @@
 Whatever needs other ranks is written as ``Steps``, so that the caller decides when it is sent.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -10,8 +11,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.collectives import Parcel, Steps, Swap, own_rank, world_size
-from khop.errors import DGLError
+from khop.collectives import Parcel, Steps, Swap, failed_counts, own_rank, swap_counts, world_size
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import routing
 from khop.sampling.numbering import number_after, number_timed_after
@@ -21,7 +21,7 @@ from khop.sampling.routes import Route, Routes
 from khop.structure.ids import id_limit
 
 _Result = TypeVar("_Result")
-_FAILED = -1
+_swap_counts = functools.partial(swap_counts, failure="failed to sample; see its own error")
 _group_ids = dispatched(routing.group_ids)
 
 
@@ -74,7 +74,7 @@ class AllRanks(Team):
 
     def give_up(self, error: Exception) -> Steps[Any]:
         """Raise ``error``, and make the other ranks' next hand-over raise."""
-        yield _counts([[_FAILED] * self.size] * len(self.ntypes))
+        yield failed_counts(len(self.ntypes))
         raise error
 
     def hand_over_seeds(self, seeds: Seeds, merge: bool) -> Steps[tuple[Seeds, Routes | None]]:
@@ -144,19 +144,6 @@ def from_all(values: Sequence[Tensor]) -> Steps[list[Tensor]]:
     received = yield from _swap_counts(counts)
     copies = [torch.cat([rows] * size) for rows in values]
     return (yield Swap(list(map(Parcel, copies, counts, received))))
-
-
-def _counts(sent: Sequence[list[int]]) -> Swap:
-    ones = [1] * len(sent[0])
-    return Swap([Parcel(torch.tensor(sent, device="cpu").T, ones, ones)])
-
-
-def _swap_counts(sent: Sequence[list[int]]) -> Steps[list[list[int]]]:
-    (arrived,) = yield _counts(sent)
-    received = arrived.T.tolist()
-    if _FAILED in received[0]:
-        raise DGLError(f"Rank {received[0].index(_FAILED)} failed to sample; see its own error.")
-    return received
 
 
 def _chained(own: Tensor, arrived: Tensor) -> tuple[Tensor, Tensor]:

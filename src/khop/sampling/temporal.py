@@ -122,7 +122,7 @@ def timeline_of(
             "A GPU cannot sample by time from a pinned graph: move the graph to the GPU, or leave "
             "use_uva out."
         )
-    names = (edge_times and edge_times.name, node_times and node_times.name)
+    names = [None if times is None else times.name for times in (edge_times, node_times)]
     kept = relation.cached(("timeline", outgoing, *names), _KeptTimeline)
     given = [times for times in (edge_times, node_times) if times is not None]
     with kept.lock:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels, rng
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
 from khop.sampling import arguments
@@ -50,7 +50,7 @@ def random_walk(
     from khop.kernels.cpu.walk import walk_paths
 
     path, types = _checked_path(g, metapath, length)
-    starts = arguments.checked_ids(g, nodes, "nodes", g._num_nodes[types[0]])
+    starts = arguments.checked_ids(g, nodes, "nodes", contents(g).num_nodes[types[0]])
     used = sorted(set(path))
     steps = torch.tensor([used.index(etype) for etype in path], dtype=torch.int64, device="cpu")
     stops = _stop_chances(restart_prob, len(path))
@@ -65,21 +65,21 @@ def random_walk(
 
 def _checked_path(g: DGLGraph, metapath: Any, length: Any) -> tuple[list[int], list[int]]:
     """Return the relation id of each step, and the node type id before and after each."""
-    ends = g._schema.ends
+    ends = contents(g).schema.ends
     if metapath is not None:
-        path = [g._schema.etype_id(etype) for etype in metapath]
+        path = [contents(g).schema.etype_id(etype) for etype in metapath]
     elif not g.is_homogeneous:
         raise DGLError('A walk in a graph with several types needs a "metapath".')
     else:
         steps = as_count(length, "length")
         require_memory(64 * steps, "steps", steps)
         path = [0] * steps
-    types = [ends[path[0]][0] if path else g._schema.ntype_id(None)]
+    types = [ends[path[0]][0] if path else contents(g).schema.ntype_id(None)]
     for step, etype in enumerate(path):
         if ends[etype][0] != types[-1]:
             raise DGLError(
-                f'Step {step} of "metapath", {g._schema.etypes[etype]}, does not start at '
-                f"{g._schema.ntypes[types[-1]]!r}, where the step before it ends."
+                f'Step {step} of "metapath", {contents(g).schema.etypes[etype]}, does not start at '
+                f"{contents(g).schema.ntypes[types[-1]]!r}, where the step before it ends."
             )
         types.append(ends[etype][1])
     return path, types
@@ -98,8 +98,8 @@ def _stop_chances(restart_prob: Any, length: int) -> Tensor:
 def _out_edges(g: DGLGraph, etypes: list[int], prob: str | None) -> list[Any]:
     """Return the arrays that the kernels take for each relation, in dtypes common to all."""
     arguments.check_weight(g, prob, "prob")
-    grouped = [_on_host(g._relations[etype]).csr() for etype in etypes]
-    given = [edge_scalars(g._edge_frames[etype], prob) for etype in etypes]
+    grouped = [_on_host(contents(g).relations[etype]).csr() for etype in etypes]
+    given = [edge_scalars(contents(g).edge_frames[etype], prob) for etype in etypes]
     weights = [None if values is None else as_real(values.cpu()) for values in given]
     if any(values is not None and values.dtype == torch.float64 for values in weights):
         weights = [None if values is None else values.double() for values in weights]
@@ -141,8 +141,8 @@ def node2vec_random_walk(
         raise DGLError("node2vec needs a graph with one node type and one relation.")
     if not all(0 < value < math.inf and 1 / value < math.inf for value in (p, q)):
         raise DGLError(f'"p" and "q" must be positive and finite, not {p} and {q}.')
-    starts = arguments.checked_ids(g, nodes, "nodes", g._num_nodes[0]).cpu()
-    (edges,), relation = _out_edges(g, [0], prob), _on_host(g._relations[0])
+    starts = arguments.checked_ids(g, nodes, "nodes", contents(g).num_nodes[0]).cpu()
+    (edges,), relation = _out_edges(g, [0], prob), _on_host(contents(g).relations[0])
     incoming = relation.cached("ascending sources", lambda: _ascending_sources(relation))
     rule = (as_count(walk_length, "walk_length"), float(p), float(q), rng.next_key())
     traces, eids, valid = walk_second_order(edges, incoming, starts, *rule)

@@ -1,7 +1,6 @@
 """A cache of a set size in front of any feature."""
 
 import contextlib
-import math
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -10,17 +9,10 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.kernels.dispatch import dispatched
-from khop.kernels.reference import slots as bookkeeping
-from khop.runtime.limits import require_memory
 from khop.storage.feature import Feature
+from khop.storage.slots import Slots
 from khop.structure import as_ids
 from khop.structure.checked import as_count
-
-_WAYS = 8
-# A slot's id and time of last use.
-SLOT_BYTES = 16
-_find, _claim = dispatched(bookkeeping.find), dispatched(bookkeeping.claim)
 
 
 class CachedFeature(Feature):
@@ -48,18 +40,9 @@ class CachedFeature(Feature):
     def __init__(self, source: Feature, max_bytes: int, device: Any = None) -> None:
         self.source, self.max_bytes = source, as_count(max_bytes, "max_bytes")
         self.hits = self.misses = self._reads = self._writes = 0
-        slot_bytes = math.prod(source.shape[1:]) * source.dtype.itemsize + SLOT_BYTES
-        slots = min(self.max_bytes // slot_bytes, -(-source.shape[0] // _WAYS) * _WAYS)
-        ways = min(_WAYS, slots)
-        shape = (slots // max(ways, 1), ways)
-        require_memory(slots * slot_bytes, "cached rows", slots)
-        # What is made during inference must still be written to in training.
-        with torch.inference_mode(False):
-            self._ids = torch.full(shape, -1, device=source.device if device is None else device)
-            self._last_used = torch.zeros_like(self._ids)
-            self._rows = self._ids.new_empty(
-                math.prod(shape), *source.shape[1:], dtype=source.dtype
-            )
+        device = source.device if device is None else device
+        self._slots = Slots(source.shape, source.dtype, self.max_bytes, device)
+        self._rows = self._slots.rows
         if self._rows.is_cuda:
             self._stream = torch.cuda.current_stream(self.device)
         self._lock = threading.Lock()
@@ -97,7 +80,7 @@ class CachedFeature(Feature):
             return self._fetch(ids)
         with self._turn():
             self._reads += 1
-            writes, found = self._writes, _find(self._ids, self._last_used, ids, self._reads)
+            writes, found = self._writes, self._slots.find(ids, self._reads)
             rows = kernels.gather_rows(self._rows, found.clamp(min=0))
             absent = (found < 0).nonzero()[:, 0]
             self.hits, self.misses = self.hits + len(ids) - len(absent), self.misses + len(absent)
@@ -107,9 +90,7 @@ class CachedFeature(Feature):
             with self._turn():
                 # What was read while another thread wrote may already be stale.
                 if writes == self._writes:
-                    given = _claim(self._ids, self._last_used, wanted, self._reads)
-                    kept = (given >= 0).nonzero()[:, 0]
-                    self._rows.index_copy_(0, given[kept], kernels.gather_rows(fetched, kept))
+                    self._slots.keep(wanted, fetched, self._reads)
         return rows
 
     def write(self, ids: Tensor, values: Tensor) -> None:
@@ -119,8 +100,7 @@ class CachedFeature(Feature):
             self._writes += 1
             self.source.write(ids.to(home), values.to(home))
             if len(self._rows):
-                found = _find(self._ids, self._last_used, ids, 0)
-                self._ids.view(-1).index_fill_(0, found[found >= 0], -1)
+                self._slots.forget(ids)
 
     def _checked(self, ids: Tensor) -> Tensor:
         return as_ids(ids, "ids", self.shape[0]).to(self.device, torch.int64)
@@ -136,7 +116,7 @@ class CachedFeature(Feature):
                 stream = torch.cuda.current_stream(self.device)
                 if stream != self._stream:
                     stream.wait_stream(self._stream)
-                    for table in (self._ids, self._last_used, self._rows):
+                    for table in self._slots.tensors():
                         table.record_stream(stream)
                     self._stream = stream
             yield

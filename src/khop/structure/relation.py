@@ -57,7 +57,7 @@ class Relation:
 
     ids_omitted = False
     """Whether a caller gave compressed arrays without edge ids, and so gets none back."""
-    is_share = False
+    is_partial = False
     """Whether its sources have further edges, which cooperating ranks hold."""
     _is_traced = False
     """Whether it was made under a tracer or transform, whose inputs its arrays may depend on."""
@@ -202,7 +202,7 @@ class Relation:
 
     def require_out_edges(self, what: str) -> None:
         """Raise if ``what``, which looks at all the out-edges of a node, would see only some."""
-        if self.is_share:
+        if self.is_partial:
             raise DGLError(
                 f"{what} needs all of a node's out-edges, which cooperating ranks share."
             )

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from khop import kernels
-from khop.core import NID, DGLGraph, assemble
+from khop.core import NID, DGLGraph, assemble, contents
 from khop.core.mutation import take_each
 from khop.core.zero_copy import seen_from
 from khop.errors import DGLError
@@ -47,7 +47,7 @@ def edge_subgraph(
         refuse_block(graph, "With relabel_nodes, edge_subgraph")
     graph = seen_from(graph, edges)
     eids = chosen_edges(graph, edges)
-    relations = list(map(Relation.subset, graph._relations, eids))
+    relations = list(map(Relation.subset, contents(graph).relations, eids))
     part = _with_edges(graph, relations, eids, relabel_nodes, store_ids)
     return part.to(destination(graph, edges, output_device))
 
@@ -103,19 +103,19 @@ def compact_graphs(
     preserved = {} if always_preserve is None else always_preserve
     nodes, relations = compacted(
         graphs[0],
-        [relation for graph in graphs for relation in graph._relations],
-        [ends for graph in graphs for ends in graph._schema.ends],
+        [relation for graph in graphs for relation in contents(graph).relations],
+        [ends for graph in graphs for ends in contents(graph).schema.ends],
         chosen_nodes(graphs[0], preserved, "always_preserve"),
     )
     remaining = iter(relations)
     return [
         assemble(
-            graph._schema,
+            contents(graph).schema,
             [len(ids) for ids in nodes],
-            [next(remaining) for _ in graph._relations],
-            graph._idtype,
-            take_each(graph._node_frames, nodes, NID) if copy_ndata else None,
-            [frame.clone() for frame in graph._edge_frames] if copy_edata else None,
+            [next(remaining) for _ in contents(graph).relations],
+            graph.idtype,
+            take_each(contents(graph).node_frames, nodes, NID) if copy_ndata else None,
+            [frame.clone() for frame in contents(graph).edge_frames] if copy_edata else None,
         )
         for graph in graphs
     ]
@@ -127,7 +127,7 @@ def _check_same_nodes(graphs: list[DGLGraph]) -> None:
         if not isinstance(graph, DGLGraph):
             raise DGLError(f"compact_graphs takes graphs, not a {type(graph).__name__}.")
         refuse_block(graph, "compact_graphs")
-        kinds.append((graph.ntypes, graph._num_nodes, graph.idtype, graph.device))
+        kinds.append((graph.ntypes, contents(graph).num_nodes, graph.idtype, graph.device))
         if kinds[-1] != kinds[0]:
             raise DGLError(
                 "The graphs must agree in node types, node counts, id type and device, "
@@ -140,7 +140,9 @@ def _incident(
 ) -> DGLGraph:
     refuse_block(graph, "out_subgraph" if outgoing else "in_subgraph")
     chosen, relations, eids = chosen_nodes(graph, nodes), [], []
-    for relation, (src, dst) in zip(graph._relations, graph._schema.ends, strict=True):
+    for relation, (src, dst) in zip(
+        contents(graph).relations, contents(graph).schema.ends, strict=True
+    ):
         ids = near = far = found = chosen[src if outgoing else dst]
         if len(ids):
             edges = incident_edges(relation, ids, outgoing)
@@ -157,6 +159,6 @@ def _with_edges(
 ) -> DGLGraph:
     nodes = None
     if relabel:
-        nothing = [no_ids(graph)] * len(graph._num_nodes)
-        nodes, relations = compacted(graph, relations, graph._schema.ends, nothing)
+        nothing = [no_ids(graph)] * len(contents(graph).num_nodes)
+        nodes, relations = compacted(graph, relations, contents(graph).schema.ends, nothing)
     return part_of(graph, nodes, relations, eids, store_ids)

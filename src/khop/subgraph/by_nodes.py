@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.zero_copy import seen_from
 from khop.errors import DGLError
 from khop.structure import Relation
@@ -43,7 +43,7 @@ def node_subgraph(
     refuse_block(graph, "node_subgraph")
     graph = seen_from(graph, nodes)
     chosen = chosen_nodes(graph, nodes)
-    for ids, count in zip(chosen, graph._num_nodes, strict=True):
+    for ids, count in zip(chosen, contents(graph).num_nodes, strict=True):
         if len(ids) > 1 and len(kernels.relabel_ids(ids, [], count)[0]) < len(ids):
             values, times = ids.unique(return_counts=True)
             raise DGLError(f'"nodes" holds the id {int(values[times.argmax()])} more than once.')
@@ -88,7 +88,9 @@ def khop_out_subgraph(
 
 def _induced(graph: DGLGraph, nodes: list[Tensor], relabel: bool, store_ids: bool) -> DGLGraph:
     relations, eids = [], []
-    for relation, (src, dst) in zip(graph._relations, graph._schema.ends, strict=True):
+    for relation, (src, dst) in zip(
+        contents(graph).relations, contents(graph).schema.ends, strict=True
+    ):
         kept, ids = induced_relation(relation, nodes[src], nodes[dst])
         if not relabel:
             u, v = kept.coo()
@@ -121,12 +123,14 @@ def _within(graph: DGLGraph, seeds: list[Tensor], hops: int, outgoing: bool) -> 
     seen = [no_ids(graph)] * len(seeds)
     found = [[ids] for ids in seeds]
     while True:
-        grown = [ids for ids, _ in map(kernels.relabel_ids, seen, found, graph._num_nodes)]
+        grown = [ids for ids, _ in map(kernels.relabel_ids, seen, found, contents(graph).num_nodes)]
         frontier = [ids[len(old) :] for ids, old in zip(grown, seen, strict=True)]
         if not hops or not any(map(len, frontier)):
             return grown
         seen, found, hops = grown, [[] for _ in seeds], hops - 1
-        for relation, ends in zip(graph._relations, graph._schema.ends, strict=True):
+        for relation, ends in zip(
+            contents(graph).relations, contents(graph).schema.ends, strict=True
+        ):
             near, far = ends if outgoing else ends[::-1]
             if len(frontier[near]):
                 found[far].append(incident_edges(relation, frontier[near], outgoing).indices)

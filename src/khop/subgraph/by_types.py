@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from khop.core import DGLGraph, assemble
+from khop.core import DGLGraph, assemble, contents
 from khop.core.names import Etype
 from khop.core.schema import interned_schema
 from khop.errors import DGLError
@@ -13,8 +13,8 @@ def node_type_subgraph(
     graph: DGLGraph, ntypes: Iterable[str], output_device: Any = None
 ) -> DGLGraph:
     """Return the ``edge_type_subgraph`` of the relations whose ends are both among ``ntypes``."""
-    names = {graph._schema.ntypes[graph.get_ntype_id(ntype)] for ntype in ntypes}
-    etypes = [etype for etype in graph._schema.etypes if names.issuperset(etype[::2])]
+    names = {contents(graph).schema.ntypes[graph.get_ntype_id(ntype)] for ntype in ntypes}
+    etypes = [etype for etype in contents(graph).schema.etypes if names.issuperset(etype[::2])]
     if not etypes:
         raise DGLError(f"There is no relation among the node types {sorted(names)}.")
     return edge_type_subgraph(graph, etypes, output_device)
@@ -32,7 +32,7 @@ def edge_type_subgraph(
         >>> khop.edge_type_subgraph(g, ["y"]).ntypes
         ['b', 'c']
     """
-    schema = graph._schema
+    schema = contents(graph).schema
     edges = list(dict.fromkeys(map(schema.etype_id, etypes)))
     if not edges:
         raise DGLError('"etypes" must name at least one relation.')
@@ -44,11 +44,11 @@ def edge_type_subgraph(
             tuple(schema.etypes[index] for index in edges),
             None if split is None else sum(index < split for index in nodes),
         ),
-        [graph._num_nodes[index] for index in nodes],
-        [graph._relations[index] for index in edges],
-        graph._idtype,
-        [graph._node_frames[index] for index in nodes],
-        [graph._edge_frames[index] for index in edges],
+        [contents(graph).num_nodes[index] for index in nodes],
+        [contents(graph).relations[index] for index in edges],
+        graph.idtype,
+        [contents(graph).node_frames[index] for index in nodes],
+        [contents(graph).edge_frames[index] for index in edges],
+        contents(graph).formats,
     )
-    part._formats = graph._formats
     return part.to(output_device)

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from khop.core import assemble
+from khop.cutting.assign import method_in_memory, metis_partition_assignment, part_count
+from khop.cutting.balance import Loads
 from khop.errors import DGLError
 from khop.io.files import PathLike
 from khop.partition.adjacency import sort_neighbors
-from khop.partition.assign import method_in_memory, metis_partition_assignment, part_count
-from khop.partition.balance import Loads
 from khop.partition.dealing import Dealer
 from khop.partition.folder import Folder, FolderWriter
 from khop.partition.pieces import Progress

@@ -178,7 +178,7 @@ class MessageGraph:
 
         with contextlib.ExitStack() as stack:
             team.first_rank_does("linking", lambda: stack.enter_context(writer))
-            root = job.exchange("linking", None if job.rank else writer.root_name)[0]
+            root = job.all_gather("linking", None if job.rank else writer.root_name)[0]
             job.together("linking", writing(scratch.parent)(write_own))
             team.first_rank_does("linking", writer.commit)
 

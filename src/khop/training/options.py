@@ -56,7 +56,7 @@ def flag(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Request:
+class Invocation:
     """One call of ``khop train``. ``chosen`` has the ``Options`` that the user gave."""
 
     graph: Path

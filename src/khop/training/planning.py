@@ -6,29 +6,31 @@ from typing import Any
 from khop.errors import DGLError
 from khop.training.columns import choose_columns
 from khop.training.labels import Labels, read_labels
-from khop.training.options import CHANGEABLE, Options, Request, flag
+from khop.training.options import CHANGEABLE, Invocation, Options, flag
 from khop.training.report import Report, listed
-from khop.training.run_folder import Plan, RunFolder
+from khop.training.run_folder import RunFolder, RunPlan
 from khop.training.source import Source
 
 
-def is_resumed(request: Request) -> bool:
+def is_resumed(invocation: Invocation) -> bool:
     """Say whether an earlier run goes on. Raise if anything would be overwritten unasked."""
-    run = RunFolder(request.out)
-    if request.resume and request.overwrite:
+    run = RunFolder(invocation.out)
+    if invocation.resume and invocation.overwrite:
         raise DGLError("Give either --resume or --overwrite.")
     if not run.exists():
         run.check_free()
         return False
-    if not (request.resume or request.overwrite):
+    if not (invocation.resume or invocation.overwrite):
         raise DGLError(f"{run.path} already holds a run. Pass --resume, or --overwrite.")
     run.plan()
-    return request.resume
+    return invocation.resume
 
 
-def fresh_plan(request: Request, source: Source, report: Report) -> tuple[Plan, Labels | None]:
+def fresh_plan(
+    invocation: Invocation, source: Source, report: Report
+) -> tuple[RunPlan, Labels | None]:
     """Choose the task, the label and the inputs that the user has left open."""
-    options = Options(**request.chosen)
+    options = Options(**invocation.chosen)
     label = _label(options, source)
     options = dataclasses.replace(options, label=label, task="node" if label else "link")
     labels = labels_of(source, options)
@@ -42,12 +44,12 @@ def fresh_plan(request: Request, source: Source, report: Report) -> tuple[Plan, 
     if left_out:
         reasons = [f"{name} ({reason})" for name, reason in left_out.items()]
         report.say(f"Left out, unless named with --use: {listed(reasons)}")
-    return Plan(request.graph, source.digest, options, columns), labels
+    return RunPlan(invocation.graph, source.digest, options, columns), labels
 
 
-def resumed_plan(request: Request, source: Source) -> tuple[Plan, Labels | None]:
+def resumed_plan(invocation: Invocation, source: Source) -> tuple[RunPlan, Labels | None]:
     """Return the stored plan, with what may change in it."""
-    plan, chosen = RunFolder(request.out).plan(), dict(request.chosen)
+    plan, chosen = RunFolder(invocation.out).plan(), dict(invocation.chosen)
     check_same_graph(plan, source)
     if "label" in chosen:
         chosen["label"] = source.column(chosen["label"])
@@ -56,10 +58,10 @@ def resumed_plan(request: Request, source: Source) -> tuple[Plan, Labels | None]
         if value != (stored := getattr(plan.options, name)):
             raise DGLError(f"The run began with {flag(name)} {stored}, which cannot be {value}.")
     options = dataclasses.replace(plan.options, **changes)
-    return plan._replace(graph=request.graph, options=options), labels_of(source, options)
+    return plan._replace(graph=invocation.graph, options=options), labels_of(source, options)
 
 
-def check_same_graph(plan: Plan, source: Source) -> None:
+def check_same_graph(plan: RunPlan, source: Source) -> None:
     """Raise unless ``source`` is the graph of the plan, whole or in parts."""
     if plan.digest != source.digest:
         raise DGLError(f"{source.path} does not hold the graph that this run was trained on.")

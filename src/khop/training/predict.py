@@ -23,7 +23,7 @@ from khop.training.labels import SPLITS, Labels
 from khop.training.learner import Learner
 from khop.training.messages import IS_LINK, MessageGraph
 from khop.training.report import Report
-from khop.training.run_folder import Plan, RunFolder
+from khop.training.run_folder import RunFolder, RunPlan
 from khop.training.source import Source
 from khop.training.tasks import link_ends
 
@@ -35,7 +35,7 @@ _PIECE_ROWS, _PIECE_SCORES = 1 << 16, 1 << 24
 _Pieces = Iterator[dict[str, Any]]
 
 
-class Wanted(NamedTuple):
+class Outputs(NamedTuple):
     """One call of ``khop predict``."""
 
     run: Path
@@ -49,7 +49,7 @@ class Wanted(NamedTuple):
 
 
 @torch.no_grad()
-def predict(wanted: Wanted, device: torch.device, report: Report) -> None:
+def predict(wanted: Outputs, device: torch.device, report: Report) -> None:
     """Write the predictions of a run, in one process."""
     with contextlib.ExitStack() as stack:
         for path in filter(None, (wanted.out, wanted.embeddings)):
@@ -60,7 +60,7 @@ def predict(wanted: Wanted, device: torch.device, report: Report) -> None:
         _predict(wanted, scratch, device, report)
 
 
-def _predict(wanted: Wanted, scratch: Path, device: torch.device, report: Report) -> None:
+def _predict(wanted: Outputs, scratch: Path, device: torch.device, report: Report) -> None:
     run = RunFolder(wanted.run)
     plan, weights = run.plan(), run.weights()
     source = _checked_source(wanted, plan)
@@ -88,7 +88,7 @@ def _predict(wanted: Wanted, scratch: Path, device: torch.device, report: Report
         report.say(f"Wrote {count:,} embeddings to {wanted.embeddings}")
 
 
-def _checked_source(wanted: Wanted, plan: Plan) -> Source:
+def _checked_source(wanted: Outputs, plan: RunPlan) -> Source:
     if get_num_client() > 1:
         raise DGLError("khop predict runs in one process, not under torchrun.")
     for path in filter(None, (wanted.out, wanted.embeddings)):

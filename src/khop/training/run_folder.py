@@ -23,7 +23,7 @@ _CHECKPOINT, _SCRATCH = "checkpoint", ".khop-scratch"
 _VERSION = 1
 
 
-class Plan(NamedTuple):
+class RunPlan(NamedTuple):
     """What a run trains: on which graph, known by its ``digest``, how, and from which inputs."""
 
     graph: Path
@@ -56,7 +56,7 @@ class RunFolder:
             if (self.path / name).exists():
                 raise DGLError(f"{self.path / name} is not from a run. Choose another --out.")
 
-    def begin(self, plan: Plan, is_fresh: bool) -> None:
+    def begin(self, plan: RunPlan, is_fresh: bool) -> None:
         """Mark the run as unfinished, and if ``is_fresh`` drop all that it has learnt."""
         for name in (METRICS, PLOT, WEIGHTS) if is_fresh else (METRICS, PLOT):
             (self.path / name).unlink(missing_ok=True)
@@ -74,7 +74,7 @@ class RunFolder:
         }
         self._write_json(MANIFEST, manifest)
 
-    def plan(self) -> Plan:
+    def plan(self) -> RunPlan:
         """Read what ``begin`` wrote."""
         if not self.exists():
             raise DGLError(f"{self.path} is not a run: it has no {MANIFEST}.")
@@ -82,7 +82,7 @@ class RunFolder:
             manifest = json.loads((self.path / MANIFEST).read_bytes())
             if (version := field(manifest, "format_version", int)) != _VERSION:
                 raise DGLError(f"its format version is {version}, not {_VERSION}.")
-            return Plan(
+            return RunPlan(
                 (self.path / field(manifest, "graph", str)).resolve(),
                 field(manifest, "digest", str),
                 Options(**field(manifest, "options", dict)),

@@ -147,7 +147,7 @@ def link_ends(network: Network, h: Tensor) -> tuple[Tensor, Tensor]:
 class _BothWays:
     """Excludes every message between the ends of the seed links."""
 
-    _threadsafe = True
+    thread_safe = True
 
     def __init__(self, messages: MessageGraph) -> None:
         self._messages = messages
@@ -159,7 +159,7 @@ class _BothWays:
 class _SharedNegatives:
     """Draws nodes that all links of a batch compete with, as self-loops of the negative graph."""
 
-    _threadsafe = True
+    thread_safe = True
 
     def __call__(self, g: Any, eids: Tensor) -> tuple[Tensor, Tensor]:
         nodes = uniform_ids(rng.next_key(), _NEGATIVES, g.num_nodes(), g.device)

@@ -31,7 +31,7 @@ def join_group(device: torch.device, **rendezvous: Any) -> None:
     if not rendezvous:
         # A job that torchrun restarts would find the addresses of its earlier ranks in the store.
         job = current_job()
-        attempt = job.exchange("meeting", secrets.token_hex(8))[0]
+        attempt = job.all_gather("meeting", secrets.token_hex(8))[0]
         store = dist.PrefixStore(attempt, job._store)
         rendezvous = {"store": store, "rank": job.rank, "world_size": job.size}
     dist.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", **rendezvous)
@@ -58,7 +58,7 @@ def own_share(values: Tensor) -> Tensor:
 
 def gathered(values: Tensor) -> Tensor:
     """Return all ranks' ``values`` (K, ...) end to end."""
-    return torch.cat(current_job().exchange("gather", values.cpu().contiguous()))
+    return torch.cat(current_job().all_gather("gather", values.cpu().contiguous()))
 
 
 def add_up_gradients(parameters: Sequence[Tensor], tallies: Sequence[float]) -> list[float]:

@@ -16,7 +16,7 @@ from khop.training.labels import SPLITS
 from khop.training.learner import Learner
 from khop.training.loop import Loop
 from khop.training.messages import MessageGraph
-from khop.training.options import Request
+from khop.training.options import Invocation
 from khop.training.plot import draw
 from khop.training.report import Clock, Report
 from khop.training.run_folder import PLOT, RunFolder
@@ -26,20 +26,22 @@ from khop.training.tasks import LinkTask, NodeTask, Task
 _STEPS_PER_EPOCH, _SMALLEST_BATCH = 32, 16
 
 
-def train(request: Request, device: torch.device, report: Report, stop: threading.Event) -> None:
+def train(
+    invocation: Invocation, device: torch.device, report: Report, stop: threading.Event
+) -> None:
     """Train with all ranks of the job. Once ``stop`` is set, save and raise KeyboardInterrupt."""
-    run, clock = RunFolder(request.out), Clock()
+    run, clock = RunFolder(invocation.out), Clock()
     with contextlib.ExitStack() as stack:
         stack.enter_context(writing(run.path))
         team.first_rank_does("claiming", lambda: stack.enter_context(run.claimed()))
-        is_resumed = current_job().together("planning", lambda: planning.is_resumed(request))
+        is_resumed = current_job().together("planning", lambda: planning.is_resumed(invocation))
         with clock("preparing"):
             report.progress("Preparing the graph")
-            source = Source(request.graph)
+            source = Source(invocation.graph)
             if is_resumed:
-                plan, labels = planning.resumed_plan(request, source)
+                plan, labels = planning.resumed_plan(invocation, source)
             else:
-                plan, labels = planning.fresh_plan(request, source, report)
+                plan, labels = planning.fresh_plan(invocation, source, report)
             options = plan.options
             if not get_rank():
                 stack.callback(shutil.rmtree, run.scratch, ignore_errors=True)
@@ -51,7 +53,7 @@ def train(request: Request, device: torch.device, report: Report, stop: threadin
             plan = plan._replace(options=options)
             if not is_resumed:
                 team.first_rank_does("starting", lambda: run.begin(plan, is_fresh=True))
-            loop = Loop(learner, task, run, request.cooperative, clock)
+            loop = Loop(learner, task, run, invocation.cooperative, clock)
             if is_resumed:
                 team.first_rank_does("starting", lambda: run.begin(plan, is_fresh=False))
         report.say(_summary(learner, task, len(loop.history)))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from khop.core import DGLGraph, Frame, assemble
+from khop.core import DGLGraph, Frame, assemble, contents
 from khop.core.names import CanonicalEtype
 from khop.core.schema import graph_schema
 from khop.errors import DGLError
@@ -23,7 +23,7 @@ def homogeneous_relation(g: DGLGraph, function: str) -> Relation:
     """Return the relation of a graph that has one node type and one relation."""
     if not g.is_homogeneous:
         raise DGLError(f"{function} needs a homogeneous graph, not one of {g.canonical_etypes}.")
-    return g._relations[0]
+    return contents(g).relations[0]
 
 
 def require_one_node_type(etype: CanonicalEtype, function: str) -> None:
@@ -53,5 +53,7 @@ def typed_graph(nodes: Mapping[str, Frame], edges: TypedEdges, idtype: torch.dty
 
 def with_edges(g: DGLGraph, edges: TypedEdges, copy_ndata: bool = True) -> DGLGraph:
     """Make a graph of the nodes of ``g`` and other edges."""
-    nodes = dict(zip(g._schema.ntypes, cloned(g._node_frames, copy_ndata), strict=True))
-    return typed_graph(nodes, edges, g._idtype)
+    nodes = dict(
+        zip(contents(g).schema.ntypes, cloned(contents(g).node_frames, copy_ndata), strict=True)
+    )
+    return typed_graph(nodes, edges, g.idtype)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph, Frame, assemble
+from khop.core import DGLGraph, Frame, assemble, contents
 from khop.errors import DGLError
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference._shared import sum_by
@@ -33,11 +33,11 @@ def adj_product_graph(A: DGLGraph, B: DGLGraph, weight_name: str, etype: str = "
         tensor([6.])
     """
     weights = _weights_of([A, B], weight_name)
-    left, right = A._relations[0], B._relations[0]
-    src, dst = A._schema.etypes[0][0], B._schema.etypes[0][2]
+    left, right = contents(A).relations[0], contents(B).relations[0]
+    src, dst = contents(A).schema.etypes[0][0], contents(B).schema.etypes[0][2]
     if src == dst and left.num_src != right.num_dst:
         raise DGLError(f"Type {src!r} has {left.num_src} nodes in A, but {right.num_dst} in B.")
-    result = pattern_of(product(count_matrix(left, bool), count_matrix(right, bool)), A._device)
+    result = pattern_of(product(count_matrix(left, bool), count_matrix(right, bool)), A.device)
     rows = left.csr(), right.csr(), result.csr()
     dtype = weights[0].dtype
     first, second = (
@@ -47,7 +47,7 @@ def adj_product_graph(A: DGLGraph, B: DGLGraph, weight_name: str, etype: str = "
     values = _Contraction.apply(first, second, tuple(r[:2] for r in rows), result.num_dst, 2)
     nodes = {src: Frame(result.num_src), dst: Frame(result.num_dst)}
     frame = Frame(result.num_edges, {weight_name: values.to(dtype)})
-    return typed_graph(nodes, {(src, etype, dst): (result, frame)}, A._idtype)
+    return typed_graph(nodes, {(src, etype, dst): (result, frame)}, A.idtype)
 
 
 def adj_sum_graph(graphs: Sequence[DGLGraph], weight_name: str) -> DGLGraph:
@@ -59,7 +59,7 @@ def adj_sum_graph(graphs: Sequence[DGLGraph], weight_name: str) -> DGLGraph:
     if not len(graphs):
         raise DGLError('"graphs" must hold at least one graph.')
     weights = torch.cat(_weights_of(graphs, weight_name))
-    relations = [g._relations[0] for g in graphs]
+    relations = [contents(g).relations[0] for g in graphs]
     shapes = {(relation.num_src, relation.num_dst) for relation in relations}
     if len(shapes) > 1:
         raise DGLError(f'"graphs" must have matrices of one shape, not {sorted(shapes)}.')
@@ -68,15 +68,20 @@ def adj_sum_graph(graphs: Sequence[DGLGraph], weight_name: str) -> DGLGraph:
     count, first = merged.relation.num_edges, graphs[0]
     frame = Frame(count, {weight_name: sum_by(merged.new_ids(), weights, count)})
     return assemble(
-        first._schema, first._num_nodes, [merged.relation], first._idtype, None, [frame]
+        contents(first).schema,
+        contents(first).num_nodes,
+        [merged.relation],
+        first.idtype,
+        None,
+        [frame],
     )
 
 
 def _weights_of(graphs: Sequence[DGLGraph], name: str) -> list[Tensor]:
     for g in graphs:
-        if len(g._relations) != 1:
+        if len(contents(g).relations) != 1:
             raise DGLError(f"Each graph must have one relation, not {g.canonical_etypes}.")
-    weights = [edge_weights(g._edge_frames[0], name) for g in graphs]
+    weights = [edge_weights(contents(g).edge_frames[0], name) for g in graphs]
     kinds = {(values.dtype, values.device) for values in weights}
     if len(kinds) > 1 or not weights[0].is_floating_point():
         raise DGLError(f"Weights {name!r} must be floats of one dtype and device, not {kinds}.")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import EID, NID, DGLGraph, assemble
+from khop.core import EID, NID, DGLGraph, assemble, contents
 from khop.core.base import by_type
 from khop.core.schema import block_schema
 from khop.errors import DGLError
@@ -37,13 +37,13 @@ def to_block(
         (tensor([4, 2, 5, 7]), (tensor([2, 1, 3]), tensor([1, 0, 0])))
     """
     refuse_block(g, "to_block")
-    schema, nothing = g._schema, torch.empty(0, dtype=g._idtype, device=g._device)
+    schema, nothing = contents(g).schema, torch.empty(0, dtype=g.idtype, device=g.device)
     targets = _receivers(g) if dst_nodes is None else _by_type_id(g, dst_nodes, "dst_nodes")
     given = {} if src_nodes is None else _by_type_id(g, src_nodes, "src_nodes")
     dst_ids = [targets.get(type_id, nothing) for type_id in range(len(schema.ntypes))]
     edges = [
         relation.coo() if dst_ids[dst].shape[0] else (nothing, nothing)
-        for relation, (_, dst) in zip(g._relations, schema.ends, strict=True)
+        for relation, (_, dst) in zip(contents(g).relations, schema.ends, strict=True)
     ]
     src_ids, new_src, new_dst = [], [], []
     for type_id, seeds in enumerate(dst_ids):
@@ -56,7 +56,12 @@ def to_block(
             for side in (0, 1)
         )
         ids, leaving, arriving = _renumber(
-            seeds, given.get(type_id), leaving, arriving, include_dst_in_src, g._num_nodes[type_id]
+            seeds,
+            given.get(type_id),
+            leaving,
+            arriving,
+            include_dst_in_src,
+            contents(g).num_nodes[type_id],
         )
         src_ids.append(ids)
         new_src.append(iter(leaving))
@@ -71,18 +76,20 @@ def to_block(
 
 
 def _by_type_id(g: DGLGraph, nodes: Any, name: str) -> dict[int, Tensor]:
-    typed = {g._schema.ntype_id(ntype): ids for ntype, ids in by_type(nodes).items()}
+    typed = {contents(g).schema.ntype_id(ntype): ids for ntype, ids in by_type(nodes).items()}
     # The block gathers features by these ids later, when the caller may have changed its own.
-    return {at: copied(g._node_ids(ids, at, name), g._idtype) for at, ids in typed.items()}
+    return {at: copied(contents(g).node_ids(ids, at, name), g.idtype) for at, ids in typed.items()}
 
 
 def _receivers(g: DGLGraph) -> dict[int, Tensor]:
     arriving: dict[int, list[Tensor]] = {}
-    for relation, (_, dst) in zip(g._relations, g._schema.ends, strict=True):
+    for relation, (_, dst) in zip(contents(g).relations, contents(g).schema.ends, strict=True):
         arriving.setdefault(dst, []).append(relation.coo()[1])
-    nothing = torch.empty(0, dtype=g._idtype, device=g._device)
+    nothing = torch.empty(0, dtype=g.idtype, device=g.device)
     return {
-        type_id: kernels.relabel_ids(nothing, arrays, g._num_nodes[type_id])[0].sort().values
+        type_id: kernels.relabel_ids(nothing, arrays, contents(g).num_nodes[type_id])[0]
+        .sort()
+        .values
         for type_id, arrays in arriving.items()
     }
 
@@ -123,12 +130,14 @@ def _check_covered(named: Tensor, distinct: Tensor, ends: list[Tensor], name: st
 
 def _assemble_block(g: DGLGraph, nodes: list[Tensor], relations: list[Relation]) -> DGLGraph:
     node_frames = [
-        frame.take(ids, NID) for frame, ids in zip(2 * g._node_frames, nodes, strict=True)
+        frame.take(ids, NID) for frame, ids in zip(2 * contents(g).node_frames, nodes, strict=True)
     ]
     edge_frames = [
-        frame.take(torch.arange(relation.num_edges, dtype=g._idtype, device=g._device), EID)
-        for frame, relation in zip(g._edge_frames, relations, strict=True)
+        frame.take(torch.arange(relation.num_edges, dtype=g.idtype, device=g.device), EID)
+        for frame, relation in zip(contents(g).edge_frames, relations, strict=True)
     ]
-    schema = block_schema(g._schema.ntypes, g._schema.ntypes, g._schema.etypes)
+    schema = block_schema(
+        contents(g).schema.ntypes, contents(g).schema.ntypes, contents(g).schema.etypes
+    )
     counts = [frame.num_rows for frame in node_frames]
-    return assemble(schema, counts, relations, g._idtype, node_frames, edge_frames)
+    return assemble(schema, counts, relations, g.idtype, node_frames, edge_frames)

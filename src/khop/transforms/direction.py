@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from khop.core import EID, DGLGraph, Frame, assemble
+from khop.core import EID, DGLGraph, Frame, assemble, contents
 from khop.core.schema import graph_schema
 from khop.errors import DGLWarning
 from khop.structure import Relation
@@ -31,12 +31,14 @@ def reverse(
     """
     refuse_block(g, "reverse")
     return assemble(
-        graph_schema(g._schema.ntypes, [etype[::-1] for etype in g._schema.etypes]),
-        g._num_nodes,
-        [relation.reverse() for relation in g._relations],
-        g._idtype,
-        cloned(g._node_frames, copy_ndata if share_ndata is None else share_ndata),
-        cloned(g._edge_frames, copy_edata if share_edata is None else share_edata),
+        graph_schema(
+            contents(g).schema.ntypes, [etype[::-1] for etype in contents(g).schema.etypes]
+        ),
+        contents(g).num_nodes,
+        [relation.reverse() for relation in contents(g).relations],
+        g.idtype,
+        cloned(contents(g).node_frames, copy_ndata if share_ndata is None else share_ndata),
+        cloned(contents(g).edge_frames, copy_edata if share_edata is None else share_edata),
     )
 
 
@@ -65,14 +67,16 @@ def add_reverse_edges(
     refuse_block(g, "add_reverse_edges")
     _warn_of_readonly(readonly)
     edges = {}
-    for etype, relation, frame in zip(g._schema.etypes, g._relations, g._edge_frames, strict=True):
+    for etype, relation, frame in zip(
+        contents(g).schema.etypes, contents(g).relations, contents(g).edge_frames, strict=True
+    ):
         if not ignore_bipartite:
             require_one_node_type(etype, "add_reverse_edges")
         wanted = frame if copy_edata else None
         if etype[0] == etype[2]:
             edges[etype] = _mirror(relation, wanted, exclude_self)
         else:
-            ids = torch.arange(relation.num_edges, device=g._device)
+            ids = torch.arange(relation.num_edges, device=g.device)
             edges[etype] = relation, None if wanted is None else wanted.take(ids, EID)
     return with_edges(g, edges, copy_ndata)
 
@@ -108,7 +112,7 @@ def to_bidirected(g: DGLGraph, copy_ndata: bool = False, readonly: bool | None =
     refuse_block(g, "to_bidirected")
     _warn_of_readonly(readonly)
     edges = {}
-    for etype, relation in zip(g._schema.etypes, g._relations, strict=True):
+    for etype, relation in zip(contents(g).schema.etypes, contents(g).relations, strict=True):
         require_one_node_type(etype, "to_bidirected")
         edges[etype] = merge_parallel(both_ways(relation, relation)).relation, None
     return with_edges(g, edges, copy_ndata)

@@ -37,7 +37,7 @@ def shortest_dist(g: DGLGraph, root: Any = None, return_paths: bool = False) -> 
     if return_paths:
         results.append(_paths(relation, None if root is None else roots, results[0]))
     single = root is not None and np.ndim(root) == 0
-    results = [(values[0] if single else values).to(g._device) for values in results]
+    results = [(values[0] if single else values).to(g.device) for values in results]
     return tuple(results) if return_paths else results[0]
 
 

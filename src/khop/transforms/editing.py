@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from khop import function
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
+from khop.core.graph import slice_of
+from khop.core.mutation import grow
 from khop.core.names import Etype
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
@@ -71,43 +73,45 @@ def add_self_loop(
         >>> khop.add_self_loop(khop.graph(([0], [1]))).edges()
         (tensor([0, 0, 1]), tensor([1, 0, 1]))
     """
-    type_id = g._schema.etype_id(etype)
-    canonical = g._schema.etypes[type_id]
+    type_id = contents(g).schema.etype_id(etype)
+    canonical = contents(g).schema.etypes[type_id]
     require_one_node_type(canonical, "add_self_loop")
-    g, count = g.clone(), g._relations[type_id].num_src
+    g, count = g.clone(), contents(g).relations[type_id].num_src
     if not count:
         return g
     require_memory(16 * count, "self-loops", count)
     if g.is_block:
-        g.add_nodes(max(count - g._relations[type_id].num_dst, 0), ntype=f"DST/{canonical[2]}")
-    relations, frames = list(g._relations), list(g._edge_frames)
+        g.add_nodes(
+            max(count - contents(g).relations[type_id].num_dst, 0), ntype=f"DST/{canonical[2]}"
+        )
+    relations, frames = list(contents(g).relations), list(contents(g).edge_frames)
     names = frames[type_id] if edge_feat_names is None else edge_feat_names
     data = {name: _loop_features(g, type_id, name, fill_data) for name in names}
     frames[type_id] = frames[type_id].extended(count, data)
     old = relations[type_id]
-    loops = torch.arange(count, dtype=index_dtype(count), device=g._device)
+    loops = torch.arange(count, dtype=index_dtype(count), device=g.device)
     src, dst = (joined([ends, loops]) for ends in old.coo())
     relations[type_id] = Relation.from_coo(src, dst, old.num_src, old.num_dst)
-    g._grow(g._node_frames, relations, frames)
+    grow(g, contents(g).node_frames, relations, frames)
     return g
 
 
 def _loop_features(g: DGLGraph, type_id: int, name: str, fill: Any) -> Tensor:
-    if name not in g._edge_frames[type_id]:
+    if name not in contents(g).edge_frames[type_id]:
         raise DGLError(f'"edge_feat_names" holds {name!r}, which is not an edge feature.')
-    values, count = g._edge_frames[type_id][name], g._relations[type_id].num_src
+    values, count = contents(g).edge_frames[type_id][name], contents(g).relations[type_id].num_src
     if isinstance(fill, numbers.Real):
         return values.new_full((count, *values.shape[1:]), fill)  # type: ignore[arg-type]
     if not isinstance(fill, str) or fill not in _REDUCERS:
         raise DGLError(f'"fill_data" must be a number or one of {_REDUCERS}, not {fill!r}.')
-    part = g._slice(type_id).local_var()
+    part = slice_of(g, type_id).local_var()
     part.update_all(function.copy_e(name, "m"), getattr(function, fill)("m", "loop"))
     return part.dstdata["loop"][:count]
 
 
 def remove_self_loop(g: DGLGraph, etype: Etype = None) -> DGLGraph:
     """Return ``g`` without the self-loops of a relation. A batch keeps its members."""
-    type_id = g._schema.etype_id(etype)
-    require_one_node_type(g._schema.etypes[type_id], "remove_self_loop")
-    src, dst = g._relations[type_id].coo()
-    return remove_edges(g, (src == dst).nonzero()[:, 0].to(g._idtype), etype)
+    type_id = contents(g).schema.etype_id(etype)
+    require_one_node_type(contents(g).schema.etypes[type_id], "remove_self_loop")
+    src, dst = contents(g).relations[type_id].coo()
+    return remove_edges(g, (src == dst).nonzero()[:, 0].to(g.idtype), etype)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError, DGLWarning
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference.returns import power_diagonals
@@ -39,7 +39,7 @@ def random_walk_pe(g: DGLGraph, k: int, eweight_name: str | None = None) -> Tens
     weights = torch.ones(len(src), dtype=torch.float64)
     if eweight_name is not None:
         merged = merge_parallel(relation)
-        given = edge_weights(g._edge_frames[0], eweight_name).detach().double()
+        given = edge_weights(contents(g).edge_frames[0], eweight_name).detach().double()
         weights = (given * merged.starts.diff()[merged.new_ids()]).cpu()
     totals = weights.new_zeros(count).index_add_(0, src, weights)
     weights /= totals.index_select(0, src) + 1e-30

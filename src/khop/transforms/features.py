@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents, derive
 from khop.core.column import Column, deferred
 from khop.core.names import Etype
 from khop.storage import take_rows
@@ -34,8 +34,11 @@ def _cast(g: DGLGraph, dtype: torch.dtype) -> DGLGraph:
         changes = column.dtype.is_floating_point and column.dtype != dtype
         return deferred(column, dtype=dtype) if changes else column
 
-    nodes, edges = ([f.mapped(cast) for f in frames] for frames in (g._node_frames, g._edge_frames))
-    return g._derive(None, nodes, edges)
+    nodes, edges = (
+        [f.mapped(cast) for f in frames]
+        for frames in (contents(g).node_frames, contents(g).edge_frames)
+    )
+    return derive(g, None, nodes, edges)
 
 
 def norm_by_dst(g: DGLGraph, etype: Etype = None) -> Tensor:
@@ -45,5 +48,5 @@ def norm_by_dst(g: DGLGraph, etype: Etype = None) -> Tensor:
         >>> khop.norm_by_dst(khop.graph(([0, 1, 1], [1, 1, 2])))
         tensor([0.5000, 0.5000, 1.0000])
     """
-    relation = g._relation(etype)
+    relation = contents(g).relation(etype)
     return take_rows(relation.degrees(False).float().reciprocal(), relation.coo()[1])

@@ -1,6 +1,5 @@
 """Renumber nodes and edges, or order each node's neighbours."""
 
-import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import EID, NID, DGLGraph, assemble
+from khop.core import EID, NID, DGLGraph, assemble, contents, derive
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
 from khop.storage import take_rows
@@ -46,26 +45,26 @@ def reorder_graph(
             f'"edge_permute_algo" must be src, dst or custom, not {edge_permute_algo!r}.'
         )
     (src, dst), count = relation.coo(), relation.num_src
-    nodes, frame = _node_order(g, node_permute_algo, config), g._node_frames[0].clone()
+    nodes, frame = _node_order(g, node_permute_algo, config), contents(g).node_frames[0].clone()
     if nodes is not None:
         new_ids = _inverse(nodes, count, "nodes_perm", src)
         src, dst = take_rows(new_ids, src), take_rows(new_ids, dst)
-        frame = frame.take(copied(nodes, g._idtype).to(g._device), NID if store_ids else None)
+        frame = frame.take(copied(nodes, g.idtype).to(g.device), NID if store_ids else None)
     elif store_ids:
         frame[NID] = g.nodes()
     passes: list[Tensor | None] = [None, None]
     if edge_permute_algo == "custom":
-        chosen = as_ids(_setting(config, "edges_perm"), "edges_perm", len(src)).to(g._device)
+        chosen = as_ids(_setting(config, "edges_perm"), "edges_perm", len(src)).to(g.device)
         _inverse(chosen, len(src), "edges_perm", src)
         src, dst, passes[0] = take_rows(src, chosen), take_rows(dst, chosen), chosen
     elif edge_permute_algo == "src" or nodes is not None:
         src, dst, passes[0] = sort_edges(src, dst, count)
     if edge_permute_algo == "dst":
         dst, src, passes[1] = sort_edges(dst, src, count)
-    edges = copied(composed(passes, len(src), src), g._idtype)
-    edge_frame = g._edge_frames[0].take(edges, EID if store_ids else None)
+    edges = copied(composed(passes, len(src), src), g.idtype)
+    edge_frame = contents(g).edge_frames[0].take(edges, EID if store_ids else None)
     relation = Relation.from_coo(src, dst, count, count)
-    return assemble(g._schema, [count], [relation], g._idtype, [frame], [edge_frame])
+    return assemble(contents(g).schema, [count], [relation], g.idtype, [frame], [edge_frame])
 
 
 def rcmk_order(g: DGLGraph) -> Tensor:
@@ -74,13 +73,15 @@ def rcmk_order(g: DGLGraph) -> Tensor:
 
     if not g.num_nodes():
         return g.nodes()
-    return torch.from_numpy(reverse_cuthill_mckee(edge_matrix(g._relation())).copy())
+    return torch.from_numpy(reverse_cuthill_mckee(edge_matrix(contents(g).relation())).copy())
 
 
 def metis_order(g: DGLGraph, k: int) -> Tensor:
     """Return the nodes (N,) grouped by their part in a METIS partition into ``k``."""
-    parts = importlib.import_module("khop.partition").metis_partition_assignment(g.cpu(), k)
-    return parts.argsort(stable=True)
+    # Not at the top, which would load SciPy with every transform.
+    from khop.cutting.assign import metis_partition_assignment
+
+    return metis_partition_assignment(g.cpu(), k).argsort(stable=True)
 
 
 def _node_order(g: DGLGraph, algorithm: str | None, config: Mapping[str, Any]) -> Tensor | None:
@@ -136,12 +137,12 @@ def sort_csc_by_tag(
 
 
 def _sort_by_tag(g: DGLGraph, tag: Any, name: str, tag_type: str, by_source: bool) -> DGLGraph:
-    relation = g._relation()
+    relation = contents(g).relation()
     rows, shape = relation.grouped(by_source), (relation.num_src, relation.num_dst)
     count, eids = shape[not by_source], rows.edge_ids()
     if tag_type not in ("node", "edge"):
         raise DGLError(f'"tag_type" must be "node" or "edge", not {tag_type!r}.')
-    tags = as_ids(tag, "tag", None).to(g._device)
+    tags = as_ids(tag, "tag", None).to(g.device)
     needed = shape[by_source] if tag_type == "node" else len(eids)
     if len(tags) != needed:
         raise DGLError(f'"tag" has {len(tags)} entries, but there are {needed} {tag_type}s.')
@@ -152,11 +153,11 @@ def _sort_by_tag(g: DGLGraph, tag: Any, name: str, tag_type: str, by_source: boo
     keys = cast(rows.rows(), dtype) * num_tags + cast(tags, dtype)
     starts, indices, order = kernels.compress_edges(keys, rows.indices, count * num_tags)
     eids = eids if order is None else take_rows(eids, order)
-    result = g._derive(
-        [Relation("csr" if by_source else "csc", rows.indptr, indices, eids, *shape)]
+    result = derive(
+        g, [Relation("csr" if by_source else "csc", rows.indptr, indices, eids, *shape)]
     )
     vars(result).pop("_formats", None)
     ends = starts[1:].view(count, num_tags) - rows.indptr[:-1, None]
-    offsets = torch.nn.functional.pad(ends, (1, 0)).to(g._idtype)
-    result._node_frames[g._schema.ends[0][not by_source]][name] = offsets
+    offsets = torch.nn.functional.pad(ends, (1, 0)).to(g.idtype)
+    contents(result).node_frames[contents(g).schema.ends[0][not by_source]][name] = offsets
     return result

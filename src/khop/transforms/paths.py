@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import DGLGraph, assemble
+from khop.core import DGLGraph, assemble, contents
 from khop.core.names import DEFAULT_ETYPE, Etype
 from khop.core.schema import HOMOGENEOUS
 from khop.errors import DGLError
@@ -44,7 +44,9 @@ def line_graph(g: DGLGraph, backtracking: bool = True, shared: bool = False) -> 
     if not kept.all():
         first, second = first[kept], second[kept]
     edges = Relation.from_coo(first, second, count, count)
-    return assemble(HOMOGENEOUS, [count], [edges], g._idtype, cloned(g._edge_frames, shared))
+    return assemble(
+        HOMOGENEOUS, [count], [edges], g.idtype, cloned(contents(g).edge_frames, shared)
+    )
 
 
 def khop_adj(g: DGLGraph, k: int) -> Tensor:
@@ -69,11 +71,11 @@ def khop_graph(g: DGLGraph, k: int, copy_ndata: bool = True) -> DGLGraph:
         require_memory(16 * total, f"walks of {k} edges", total)
         repeats = walks.data.astype(np.int64)
         src, dst = (
-            torch.from_numpy(e.repeat(repeats)).to(g._device) for e in (walks.row, walks.col)
+            torch.from_numpy(e.repeat(repeats)).to(g.device) for e in (walks.row, walks.col)
         )
         relation = Relation.from_coo(src, dst, *walks.shape)
-    nodes = cloned(g._node_frames, copy_ndata)
-    return assemble(HOMOGENEOUS, g._num_nodes, [relation], g._idtype, nodes)
+    nodes = cloned(contents(g).node_frames, copy_ndata)
+    return assemble(HOMOGENEOUS, contents(g).num_nodes, [relation], g.idtype, nodes)
 
 
 def _power(matrix: Any, k: int) -> Any:
@@ -99,10 +101,12 @@ def metapath_reachable_graph(g: DGLGraph, metapath: Sequence[Etype]) -> DGLGraph
     refuse_block(g, "metapath_reachable_graph")
     if isinstance(metapath, str) or not len(metapath):
         raise DGLError(f'"metapath" must list at least one relation, not be {metapath!r}.')
-    steps = [g._schema.etype_id(etype) for etype in metapath]
-    reach = functools.reduce(product, [count_matrix(g._relations[step], bool) for step in steps])
-    edges = Relation.from_coo(*pattern_of(reach, g._device).coo(), *reach.shape)
-    ends = g._schema.ends[steps[0]][0], g._schema.ends[steps[-1]][1]
-    src, dst = (g._schema.ntypes[end] for end in ends)
-    nodes = {g._schema.ntypes[end]: g._node_frames[end].clone() for end in ends}
-    return typed_graph(nodes, {(src, DEFAULT_ETYPE[1], dst): (edges, None)}, g._idtype)
+    steps = [contents(g).schema.etype_id(etype) for etype in metapath]
+    reach = functools.reduce(
+        product, [count_matrix(contents(g).relations[step], bool) for step in steps]
+    )
+    edges = Relation.from_coo(*pattern_of(reach, g.device).coo(), *reach.shape)
+    ends = contents(g).schema.ends[steps[0]][0], contents(g).schema.ends[steps[-1]][1]
+    src, dst = (contents(g).schema.ntypes[end] for end in ends)
+    nodes = {contents(g).schema.ntypes[end]: contents(g).node_frames[end].clone() for end in ends}
+    return typed_graph(nodes, {(src, DEFAULT_ETYPE[1], dst): (edges, None)}, g.idtype)

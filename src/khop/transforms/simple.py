@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from khop.core import EID, DGLGraph, Frame, assemble
+from khop.core import EID, DGLGraph, Frame, assemble, contents
 from khop.errors import DGLError
 from khop.kernels.reference._shared import sum_by, widened
 from khop.storage import take_rows
@@ -41,21 +41,26 @@ def to_simple(
     refuse_block(g, "to_simple")
     if aggregator not in _AGGREGATORS:
         raise DGLError(f'"aggregator" must be one of {_AGGREGATORS}, not {aggregator!r}.')
-    merged = [merge_parallel(relation) for relation in g._relations]
+    merged = [merge_parallel(relation) for relation in contents(g).relations]
     frames = []
-    for pairs, old in zip(merged, g._edge_frames, strict=True):
+    for pairs, old in zip(merged, contents(g).edge_frames, strict=True):
         frame = (
             _merge_frame(old, pairs, aggregator) if copy_edata else Frame(pairs.relation.num_edges)
         )
         if return_counts is not None:
-            frame[return_counts] = pairs.starts.diff().to(g._idtype)
+            frame[return_counts] = pairs.starts.diff().to(g.idtype)
         frames.append(frame)
-    relations, nodes = [pairs.relation for pairs in merged], cloned(g._node_frames, copy_ndata)
-    simple = assemble(g._schema, g._num_nodes, relations, g._idtype, nodes, frames)
+    relations, nodes = (
+        [pairs.relation for pairs in merged],
+        cloned(contents(g).node_frames, copy_ndata),
+    )
+    simple = assemble(contents(g).schema, contents(g).num_nodes, relations, g.idtype, nodes, frames)
     if not writeback_mapping:
         return simple
-    maps = [pairs.new_ids().to(g._idtype) for pairs in merged]
-    return simple, maps[0] if len(maps) == 1 else dict(zip(g._schema.etypes, maps, strict=True))
+    maps = [pairs.new_ids().to(g.idtype) for pairs in merged]
+    return simple, maps[0] if len(maps) == 1 else dict(
+        zip(contents(g).schema.etypes, maps, strict=True)
+    )
 
 
 def _merge_frame(frame: Frame, pairs: Merged, aggregator: str) -> Frame:

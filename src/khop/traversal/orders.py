@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.storage import take_rows
 from khop.structure import Compressed, as_ids
@@ -89,11 +89,11 @@ def dfs_labeled_edges_generator(
 
 
 def _grouped(graph: DGLGraph, reverse: bool) -> Compressed:
-    if len(graph._relations) != 1 or len(set(graph._schema.ends[0])) != 1:
+    if len(contents(graph).relations) != 1 or len(set(contents(graph).schema.ends[0])) != 1:
         raise DGLError(
             f"A traversal needs one relation within one node type, not {graph.canonical_etypes}."
         )
-    indptr, indices, eids = graph._relations[0].grouped(not reverse)
+    indptr, indices, eids = contents(graph).relations[0].grouped(not reverse)
     return Compressed(indptr.cpu(), indices.cpu(), None if eids is None else eids.cpu())
 
 

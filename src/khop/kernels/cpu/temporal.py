@@ -10,7 +10,6 @@ from khop.kernels.cpu._memory import get, is_given, pointer, prefetch, put
 from khop.runtime import buffers, threads
 
 _ROWS_AT_ONCE = 64
-_MISSES_PER_ROW = 4
 
 
 def find_spans(
@@ -19,10 +18,11 @@ def find_spans(
     """See ``reference.temporal.find_spans``."""
     count, rows = rows.shape[0], rows.long()
     spans, sizes = buffers.empty((2 * count,), indptr.dtype), buffers.empty((count,), torch.int64)
+    steps = (times.shape[0] // indptr.shape[0]).bit_length() + 1
     threads.run_range(
         _search_rows,
         count,
-        _MISSES_PER_ROW * threads.MISS,
+        2 * steps * threads.MISS * (1 if after is None else 2),
         *map(pointer, (indptr, times, rows, before)),
         pointer(after, times.dtype),
         most,

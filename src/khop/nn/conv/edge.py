@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from khop.autograd import sddmm
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.nn._checks import Features, NeedsInEdges, feature_pair, input_width
 from khop.nn._messages import aggregate, by_degree, collect
 from khop.nn._products import is_plain
@@ -38,7 +38,7 @@ class EdgeConv(NeedsInEdges):
     def forward(self, g: DGLGraph, feat: Features) -> Tensor:
         """Map features (num_src, in_feat), or a pair, to (num_dst, out_feat)."""
         src, dst = feature_pair(self, g, feat, input_width(self.theta), input_width(self.phi))
-        relation = g._relations[0]
+        relation = contents(g).relations[0]
         if is_plain(self.theta) and not (self.batch_norm and self._needs_messages(relation, src)):
             # Neighbours lie close together, so their difference would be lost in half precision.
             with torch.autocast(src.device.type, enabled=False):

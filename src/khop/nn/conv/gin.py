@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from khop.autograd.operators import sum_rectified
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.udf import EdgeBatch
 from khop.nn._checks import (
     Features,
@@ -76,7 +76,7 @@ class GINConv(_Isomorphism):
         """
         width = input_width(self.apply_func)
         check_features(self, graph, feat, width, width)
-        relation = graph._relations[0]
+        relation = contents(graph).relations[0]
         check_edge_weight(self, relation, edge_weight)
         if isinstance(feat, tuple) or edge_weight is not None:
             src, own = feature_pair(self, graph, feat)
@@ -113,7 +113,7 @@ class GINEConv(_Isomorphism):
         """Map features (num_src, D), or a pair, and (E, D) to ``apply_func`` of (num_dst, D)."""
         width = input_width(self.apply_func)
         src, own = feature_pair(self, graph, node_feat, width, width)
-        relation = graph._relations[0]
+        relation = contents(graph).relations[0]
         check_rows(self, "edge_feat", edge_feat, relation.num_edges)
         if overrides(self, GINEConv, "message"):
             messages = call_on_edges(graph, self.message, {"hn": src}, {"he": edge_feat})["m"]

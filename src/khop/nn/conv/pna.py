@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from khop.autograd import sddmm
 from khop.batching import broadcast_nodes
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.nn._checks import check_choice, check_shape, square_relation_of
 from khop.nn._messages import by_degree
@@ -43,7 +43,7 @@ class _Tower(nn.Module):
     def forward(
         self, graph: DGLGraph, feat: Tensor, edge_feat: Tensor | None, eig_vec: Tensor | None
     ) -> Tensor:
-        relation = graph._relations[0]
+        relation = contents(graph).relations[0]
         mail, parts = self._mailboxes(relation, feat, edge_feat), []
         for name in self.aggregators:
             if name in DIRECTIONAL and eig_vec is not None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.nn._checks import (
     Features,
     check_choice,
@@ -103,8 +103,8 @@ class SAGEConv(nn.Module):
     def _check(self, graph: DGLGraph, feat: Features, edge_weight: Tensor | None) -> Relation:
         dst_width = self._in_src_feats if self._aggre_type == "gcn" else self._in_dst_feats
         check_features(self, graph, feat, self._in_src_feats, dst_width)
-        check_edge_weight(self, graph._relations[0], edge_weight)
-        return graph._relations[0]
+        check_edge_weight(self, contents(graph).relations[0], edge_weight)
+        return contents(graph).relations[0]
 
     def _has_plain_maps(self) -> bool:
         return (
@@ -142,7 +142,7 @@ class SAGEConv(nn.Module):
     def _accumulated(
         self, graph: DGLGraph, src: Tensor, dst: Tensor | None, weights: Tensor | None
     ) -> Tensor:
-        relation = graph._relations[0]
+        relation = contents(graph).relations[0]
         is_mean = self._aggre_type == "mean" and not self._projects_first(relation, weights)
         if dst is not None or weights is not None or not is_mean:
             own = destination_rows(graph, src) if dst is None else dst
@@ -154,7 +154,7 @@ class SAGEConv(nn.Module):
     def _with_self_loops(
         self, graph: DGLGraph, src: Tensor, dst: Tensor | None, weights: Tensor | None
     ) -> Tensor:
-        relation = graph._relations[0]
+        relation = contents(graph).relations[0]
         is_projected = self._projects_first(relation, weights)
         if is_projected:
             src, dst = self.fc_neigh(src), None if dst is None else self.fc_neigh(dst)

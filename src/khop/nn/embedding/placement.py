@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from khop import collectives
 from khop.errors import DGLError
 from khop.runtime import buffers
 from khop.runtime.limits import require_memory
@@ -36,7 +37,7 @@ def host_zeros(shape: Sequence[int], dtype: torch.dtype, world_size: int) -> Ten
                 f"A shared table of shape {tuple(shape)} needs {count * dtype.itemsize:,} bytes, "
                 f"but {os.path.dirname(own)} has {free:,} free."
             )
-        if dist.get_rank() == 0:
+        if collectives.own_rank() == 0:
             with open(path, "xb") as file:
                 file.truncate(count * dtype.itemsize)
         seen = _from_all_ranks(os.path.exists(path))
@@ -51,6 +52,6 @@ def host_zeros(shape: Sequence[int], dtype: torch.dtype, world_size: int) -> Ten
 
 
 def _from_all_ranks(value: Any) -> list[Any]:
-    values = [None] * dist.get_world_size()
+    values = [None] * collectives.world_size()
     dist.all_gather_object(values, value)
     return values

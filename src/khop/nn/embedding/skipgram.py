@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from khop import rng
 from khop.autograd import sddmm
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.nn._checks import check_shape
 from khop.nn._ranges import check_counts, check_ids
@@ -97,7 +97,7 @@ class DeepWalk(_SkipGram):
         check_counts(self, window_size + 1, walk_length=walk_length)
         self.g, self.walk_length, self.window_size = g, walk_length, window_size
         self.neg_weight, self.fast_neg = neg_weight, fast_neg
-        self.neg_prob = g._relation().degrees(True) ** _SMOOTHING
+        self.neg_prob = contents(g).relation().degrees(True) ** _SMOOTHING
 
     def sample(self, indices: Any) -> Tensor:
         """Return a walk (K, walk_length) from each of ``indices`` (K,), with -1 past dead ends."""
@@ -155,10 +155,10 @@ class MetaPath2Vec(_SkipGram):
         if len(metapath) < max(window_size - 1, 1):
             raise DGLError(f'"metapath" {metapath} is too short for window_size={window_size}.')
         self.hg, self.metapath, self.window_size = g, metapath, window_size
-        ends = [g._schema.ends[g.get_etype_id(etype)] for etype in metapath]
+        ends = [contents(g).schema.ends[g.get_etype_id(etype)] for etype in metapath]
         type_ids = [ends[0][0], *[dst for _, dst in ends]]
         self.node_metapath = [g.ntypes[index] for index in type_ids]
-        self._first_rows = [0, *itertools.accumulate(g._num_nodes)]
+        self._first_rows = [0, *itertools.accumulate(contents(g).num_nodes)]
         self._shifts = torch.tensor(self._first_rows)[type_ids]
         # A node's frequency is the number of walks that reach it, of one from every start.
         walks = self._walks(g.nodes(self.node_metapath[0])).sort().values

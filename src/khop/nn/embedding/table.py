@@ -51,10 +51,8 @@ class NodeEmbedding:
     ) -> None:
         check_counts(self, 0, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
         self.num_embeddings, self.embedding_dim, self.name = num_embeddings, embedding_dim, name
-        grouped = dist.is_available() and dist.is_initialized()
-        self.rank, self.world_size = (
-            (dist.get_rank(), dist.get_world_size()) if grouped else (-1, 0)
-        )
+        place = collectives.own_rank(), collectives.world_size()
+        self.rank, self.world_size = place if collectives.has_group() else (-1, 0)
         self._device = torch.device("cpu" if device is None else device)
         # Even in one shared copy, each row is updated by just one rank.
         self._owners = _checked_partition(partition, num_embeddings)

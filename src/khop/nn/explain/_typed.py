@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from khop import subgraph
-from khop.core import NID, DGLGraph
+from khop.core import NID, DGLGraph, contents
 from khop.errors import DGLError
 from khop.nn._checks import check_shape
 
@@ -77,14 +77,16 @@ def receptive_field(
 
 def first_nodes(graph: DGLGraph) -> dict[str, int]:
     """Return where each type starts when all nodes are numbered together, in order of type."""
-    return dict(zip(graph.ntypes, itertools.accumulate(graph._num_nodes, initial=0), strict=False))
+    return dict(
+        zip(graph.ntypes, itertools.accumulate(contents(graph).num_nodes, initial=0), strict=False)
+    )
 
 
 def all_edges(graph: DGLGraph) -> tuple[Tensor, Tensor]:
     """Return the sources and destinations (E,) of all relations, numbered in that same way."""
     starts, sources, targets = first_nodes(graph), [], []
     for (src_type, _, dst_type), relation in zip(
-        graph.canonical_etypes, graph._relations, strict=True
+        graph.canonical_etypes, contents(graph).relations, strict=True
     ):
         src, dst = relation.coo()
         sources.append(src.long() + starts[src_type])

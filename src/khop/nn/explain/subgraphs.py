@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.errors import DGLError
 from khop.nn._messages import per_row
 from khop.nn._ranges import check_counts
@@ -141,5 +141,5 @@ def _links(graph: DGLGraph) -> Any:
 
 
 def _by_ntype(graph: DGLGraph, flags: np.ndarray) -> dict[str, Tensor]:
-    parts = torch.from_numpy(flags).to(graph.device).split(list(graph._num_nodes))
+    parts = torch.from_numpy(flags).to(graph.device).split(list(contents(graph).num_nodes))
     return dict(zip(graph.ntypes, parts, strict=True))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph, Frame
+from khop.core import DGLGraph, Frame, contents, derive
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
 from khop.storage import take_rows
@@ -22,7 +22,7 @@ class _Dropout(BaseTransform):
     def _draw(self, count: int, g: DGLGraph) -> Tensor:
         """Return the ids (K,) below ``count`` that are dropped."""
         chances = torch.tensor(float(self.p)).expand(count if self.p else 0)
-        return chances.bernoulli().nonzero()[:, 0].to(g._device, g._idtype)
+        return chances.bernoulli().nonzero()[:, 0].to(g.device, g.idtype)
 
 
 class DropNode(_Dropout):
@@ -85,11 +85,11 @@ class AddEdge(BaseTransform):
     def __call__(self, g: DGLGraph) -> DGLGraph:
         """Return a new graph with the added edges last."""
         g = g.clone()
-        for etype, relation in zip(g._schema.etypes, g._relations, strict=True):
+        for etype, relation in zip(contents(g).schema.etypes, contents(g).relations, strict=True):
             if count := int(relation.num_edges * self.ratio):
                 require_memory(32 * count, "new edges", count)
                 src, dst = (
-                    torch.randint(bound, (count,), dtype=g._idtype, device=g._device)
+                    torch.randint(bound, (count,), dtype=g.idtype, device=g.device)
                     for bound in (relation.num_src, relation.num_dst)
                 )
                 g.add_edges(src, dst, etype=etype)
@@ -102,8 +102,8 @@ class NodeShuffle(BaseTransform):
     def __call__(self, g: DGLGraph) -> DGLGraph:
         """Return a new graph with the shuffled features."""
         frames = []
-        for frame in g._node_frames:
+        for frame in contents(g).node_frames:
             order = torch.randperm(frame.num_rows)
             frames.append(Frame(frame.num_rows, None, frame.initializers))
             frames[-1].update({key: take_rows(values, order) for key, values in frame.items()})
-        return g._derive(None, frames)
+        return derive(g, None, frames)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from khop.autograd import spmm
-from khop.core import DGLGraph, Frame
+from khop.core import DGLGraph, Frame, contents
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
 from khop.structure import Relation
@@ -53,8 +53,8 @@ class _Diffusion(BaseTransform):
         merged = merge_parallel(homogeneous_relation(g, type(self).__name__))
         relation, count = merged.relation, g.num_nodes()
         weights = torch.ones(relation.num_edges, device=g.device)
-        if self.eweight_name in g._edge_frames[0]:
-            given = edge_weights(g._edge_frames[0], self.eweight_name)
+        if self.eweight_name in contents(g).edge_frames[0]:
+            given = edge_weights(contents(g).edge_frames[0], self.eweight_name)
             last = merged.order()[merged.starts[1:] - 1]
             weights = given[last].to(torch.promote_types(given.dtype, torch.float32))
         src, dst, values = self._streamed(relation, weights) or self._at_once(relation, weights)
@@ -62,7 +62,7 @@ class _Diffusion(BaseTransform):
             Relation.from_coo(src, dst, count, count),
             Frame(len(src), {self.eweight_name: values}),
         )
-        return with_edges(g, {g._schema.etypes[0]: edges})
+        return with_edges(g, {contents(g).schema.etypes[0]: edges})
 
     def _threshold(self, values: Tensor, count: int) -> float:
         if self.eps is not None:

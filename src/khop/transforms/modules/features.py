@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from khop.autograd import spmm
-from khop.core import DGLGraph, Frame
+from khop.core import DGLGraph, Frame, contents
 from khop.errors import DGLError
 from khop.storage import take_rows
 from khop.structure import Relation
@@ -23,7 +23,10 @@ def named_features(
     g: DGLGraph, node_names: Sequence[str] | None, edge_names: Sequence[str] | None
 ) -> Iterator[tuple[Frame, str]]:
     """Yield each name with each frame that has it. With several types, none need have it."""
-    for frames, names in ((g._node_frames, node_names), (g._edge_frames, edge_names)):
+    for frames, names in (
+        (contents(g).node_frames, node_names),
+        (contents(g).edge_frames, edge_names),
+    ):
         for name in names or ():
             if len(frames) == 1 and name not in frames[0]:
                 raise DGLError(f"There is no feature {name!r}; there are {list(frames[0])}.")
@@ -65,7 +68,9 @@ class GCNNorm(BaseTransform):
     def __call__(self, g: DGLGraph) -> DGLGraph:
         """Set the weights."""
         refuse_block(g, "GCNNorm")
-        for relation, frame, ends in zip(g._relations, g._edge_frames, g._schema.ends, strict=True):
+        for relation, frame, ends in zip(
+            contents(g).relations, contents(g).edge_frames, contents(g).schema.ends, strict=True
+        ):
             if ends[0] == ends[1]:
                 frame[self.eweight_name] = _gcn_weights(relation, frame.get(self.eweight_name))
         return g
@@ -112,7 +117,9 @@ class SIGNDiffusion(BaseTransform):
         relation = homogeneous_relation(g, "SIGNDiffusion")
         frame, name = next(named_features(g, [self.in_feat_name], None))
         start = values = frame[name]
-        weights = None if self.eweight_name is None else g._edge_frames[0].get(self.eweight_name)
+        weights = (
+            None if self.eweight_name is None else contents(g).edge_frames[0].get(self.eweight_name)
+        )
         if self.diffuse_op in ("gcn", "ppr"):
             weights = _gcn_weights(relation, weights).to(start.dtype)
         elif self.diffuse_op == "rw" and weights is not None:
@@ -140,7 +147,7 @@ class RandomWalkPE(BaseTransform):
     def __call__(self, g: DGLGraph) -> DGLGraph:
         """Set the encoding."""
         encoding = random_walk_pe(g, self.k, self.eweight_name)
-        g._node_frames[0][self.feat_name] = encoding.to(g.device)
+        contents(g).node_frames[0][self.feat_name] = encoding.to(g.device)
         return g
 
 
@@ -174,5 +181,5 @@ class SVDPE(BaseTransform):
     def __call__(self, g: DGLGraph) -> DGLGraph:
         """Set the encoding."""
         encoding = svd_pe(g, self.k, self.padding, self.random_flip)
-        g._node_frames[0][self.feat_name] = encoding.to(g.device)
+        contents(g).node_frames[0][self.feat_name] = encoding.to(g.device)
         return g

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from khop.core import DGLGraph, Frame
+from khop.core import DGLGraph, Frame, contents
 from khop.core.names import CanonicalEtype, Etype
 from khop.structure import Relation
 from khop.transforms._graphs import (
@@ -48,7 +48,7 @@ class AddSelfLoop(BaseTransform):
         if not self.new_etypes:
             return g
         loops: _Edges = {}
-        for ntype, count in zip(g.ntypes, g._num_nodes, strict=True):
+        for ntype, count in zip(g.ntypes, contents(g).num_nodes, strict=True):
             nodes = g.nodes(ntype)
             loops[ntype, "self", ntype] = Relation.from_coo(nodes, nodes, count, count), None
         return with_edges(g, loops | _edges_of(g, "AddSelfLoop"))
@@ -82,7 +82,7 @@ class AddReverse(BaseTransform):
         refuse_block(g, "AddReverse")
         edges: _Edges = {}
         for etype, relation, frame in zip(
-            g._schema.etypes, g._relations, g._edge_frames, strict=True
+            contents(g).schema.etypes, contents(g).relations, contents(g).edge_frames, strict=True
         ):
             src, name, dst = etype
             if src != dst or self.sym_new_etype:
@@ -146,8 +146,8 @@ class AddMetaPaths(BaseTransform):
         edges: _Edges = {}
         for name, metapath in self.metapaths.items():
             reach = metapath_reachable_graph(g, metapath)
-            src, _, dst = reach._schema.etypes[0]
-            edges[src, name, dst] = reach._relations[0], None
+            src, _, dst = contents(reach).schema.etypes[0]
+            edges[src, name, dst] = contents(reach).relations[0], None
         return with_edges(
             g, edges | _edges_of(g, "AddMetaPaths") if self.keep_orig_edges else edges
         )
@@ -168,15 +168,18 @@ class ToLevi(BaseTransform):
             ("node", "n2e", "edge"): (Relation.from_coo(src, ids, *sizes), None),
             ("edge", "e2n", "node"): (Relation.from_coo(ids, dst, *sizes[::-1]), None),
         }
-        nodes = {"node": g._node_frames[0].clone(), "edge": g._edge_frames[0].clone()}
-        return typed_graph(nodes, edges, g._idtype)
+        nodes = {
+            "node": contents(g).node_frames[0].clone(),
+            "edge": contents(g).edge_frames[0].clone(),
+        }
+        return typed_graph(nodes, edges, g.idtype)
 
 
 def _within_one_type(g: DGLGraph) -> list[CanonicalEtype]:
-    return [etype for etype in g._schema.etypes if etype[0] == etype[2]]
+    return [etype for etype in contents(g).schema.etypes if etype[0] == etype[2]]
 
 
 def _edges_of(g: DGLGraph, transform: str) -> _Edges:
     refuse_block(g, transform)
-    parts = zip(g._relations, cloned(g._edge_frames), strict=True)
-    return dict(zip(g._schema.etypes, parts, strict=True))
+    parts = zip(contents(g).relations, cloned(contents(g).edge_frames), strict=True)
+    return dict(zip(contents(g).schema.etypes, parts, strict=True))

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from khop.core import NID, DGLGraph, Frame
+from khop.core import NID, DGLGraph, Frame, contents, derive
 from khop.core.column import LazyColumn
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import routing
@@ -150,8 +150,8 @@ def staged_graph(graph: DGLGraph, device: torch.device) -> DGLGraph:
     if not _has_streams(device) or graph.device.type != "cpu":
         return graph.to(device)
     move = functools.partial(staged, device=device)
-    ahead = graph._derive([relation.mapped(move) for relation in graph._relations])
-    for frame in (*ahead._node_frames, *ahead._edge_frames):
+    ahead = derive(graph, [relation.mapped(move) for relation in contents(graph).relations])
+    for frame in (*contents(ahead).node_frames, *contents(ahead).edge_frames):
         if isinstance(ids := frame.columns.get(NID), Tensor):
             frame.columns[NID] = move(ids)
     return ahead.to(device)

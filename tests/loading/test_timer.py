@@ -1,13 +1,13 @@
 import pytest
 
-from khop.dataloading import pace
+from khop.loading import timer
 
 
 @pytest.fixture
 def take(monkeypatch):
     """Run jobs that each last as many milliseconds as they say, on a clock of the test's own."""
-    now, own = [0.0], pace.Pace()
-    monkeypatch.setattr(pace, "perf_counter", lambda: now[0])
+    now, own = [0.0], timer.BatchTimer()
+    monkeypatch.setattr(timer, "perf_counter", lambda: now[0])
 
     def prepare(milliseconds):
         now[0] += milliseconds / 1000

@@ -10,8 +10,8 @@ import torch
 
 import khop
 from khop.cli import main
-from khop.partition import multilevel
-from khop.partition.assign import link_counts
+from khop.cutting import multilevel
+from khop.cutting.assign import link_counts
 from partitioned import plain_graph, real_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore:Partitioning by khop's own")

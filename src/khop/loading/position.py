@@ -1,6 +1,7 @@
 """Where a loader stands, and the random keys that follow from that."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import torch
@@ -13,13 +14,6 @@ _VERSION = 1
 _FIELDS = ("root", "root_epoch", "epoch", "batch")
 
 
-def rank_and_size() -> tuple[int, int]:
-    """Return this process's rank and the number of ranks: 0 and 1 outside a distributed job."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return 0, 1
-
-
 class Position:
     """A root key, an epoch, and the number of batches handed out in that epoch.
 
@@ -30,6 +24,8 @@ class Position:
         self.root = self.root_epoch = self.epoch = self.batch = 0
         self._generator = generator
         self._times_seeded: int | None = None
+        # A pass that another has overtaken no longer moves the position.
+        self._latest_pass = 0
         self._under_way = self._resuming = self._is_numbered = False
 
     def begin(self) -> None:
@@ -39,6 +35,20 @@ class Position:
                 self.finish()
             self._draw_root()
         self._under_way, self._resuming = True, False
+        self._latest_pass += 1
+
+    def counted(self, batches: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        """Yield the ``batches`` of the pass that has just begun, and move along with them."""
+
+        def count(own_pass: int) -> Generator[Any, None, None]:
+            with contextlib.closing(batches):
+                for batch in batches:
+                    self.batch += own_pass == self._latest_pass
+                    yield batch
+            if own_pass == self._latest_pass:
+                self.finish()
+
+        return count(self._latest_pass)
 
     def finish(self) -> None:
         """Move to the start of the next epoch."""
@@ -52,6 +62,7 @@ class Position:
         """Make the next pass that of ``epoch``, keeping a loaded place within that very epoch."""
         epoch = as_count(epoch, "epoch")
         self._is_numbered = True
+        self._latest_pass += 1
         if not (self._resuming and epoch == self.epoch):
             self.epoch, self.batch, self._under_way, self._resuming = epoch, 0, False, False
 
@@ -69,7 +80,10 @@ class Position:
         """Return the position as plain integers, with the ``layout`` that gives it its meaning."""
         if not (self._under_way or self._resuming):
             self._draw_root()
-        return {"version": _VERSION, **{name: getattr(self, name) for name in _FIELDS}, **layout}
+        return {**self._fields(), **layout}
+
+    def _fields(self) -> dict[str, int]:
+        return {"version": _VERSION, **{name: getattr(self, name) for name in _FIELDS}}
 
     def load_state_dict(self, state: Mapping[str, Any], layout: Mapping[str, int]) -> None:
         """Go to a saved position. Within an epoch, the layout must be the one that was saved."""
@@ -85,3 +99,4 @@ class Position:
         vars(self).update(values)
         self._times_seeded, self._under_way = rng.times_seeded(), False
         self._resuming = self.batch > 0
+        self._latest_pass += 1

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from khop.partition.balance import Adjacency, Loads, Refined, refine
+from khop.cutting.balance import Adjacency, Loads, Refined, refine
 
 _COARSEST_NODES_PER_PART = 16
 _TRIES = 4

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
+from khop.cutting.balance import Adjacency, Loads, refine
+from khop.cutting.multilevel import split_by_levels
 from khop.errors import DGLError, DGLWarning
-from khop.partition.balance import Adjacency, Loads, refine
-from khop.partition.multilevel import split_by_levels
 from khop.structure.checked import as_count
 
 _PRICES = np.geomspace(0.02, 1e4, 60)
@@ -107,9 +107,11 @@ def as_classes(values: Any, count: int) -> np.ndarray:
 
 def _undirected(g: DGLGraph) -> tuple[Any, np.ndarray]:
     """Return the ``link_counts`` over all types, and the in-degrees (N,)."""
-    starts = [0, *itertools.accumulate(g._num_nodes)]
+    starts = [0, *itertools.accumulate(contents(g).num_nodes)]
     count, edges = starts[-1], [np.empty((2, 0), np.int64)]
-    for relation, (src_type, dst_type) in zip(g._relations, g._schema.ends, strict=True):
+    for relation, (src_type, dst_type) in zip(
+        contents(g).relations, contents(g).schema.ends, strict=True
+    ):
         shift = np.array([[starts[src_type]], [starts[dst_type]]])
         edges.append(torch.stack(relation.coo()).cpu().numpy() + shift)
     src, dst = np.concatenate(edges, 1)

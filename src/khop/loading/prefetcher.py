@@ -13,7 +13,6 @@ from khop.runtime import openmp, threads
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _THREAD_NAME = "khop-loader"
-MOST_DEFAULT_THREADS = 4
 
 
 def prefetched(

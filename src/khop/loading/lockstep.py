@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from khop.collectives import Steps, Swap, carried_out
-from khop.dataloading.prefetcher import loader_threads
+from khop.loading.prefetcher import loader_threads
 from khop.runtime import threads
 
 

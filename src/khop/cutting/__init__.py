@@ -1,0 +1,1 @@
+"""Split the nodes of a graph into even parts with few edges between them."""

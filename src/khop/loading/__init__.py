@@ -1,0 +1,1 @@
+"""The driver behind every loader: seeds, keys, the position, working ahead and transfer."""
