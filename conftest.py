@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pathlib
+import sys
 
 import pytest
 import torch
@@ -50,6 +51,14 @@ def _seeded(doctest_namespace):
     doctest_namespace.update(khop=khop, torch=torch)
     torch.manual_seed(0)
     khop.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _alone():
+    """A test's distributed graphs are closed, or the next would find them by name."""
+    yield
+    if "khop.distributed" in sys.modules:
+        khop.distributed.exit_client()
 
 
 @pytest.fixture(scope="session")

@@ -164,7 +164,6 @@ def test_parts_give_what_the_whole_graph_does(rule, typed, tmp_path):
     for graph in (twin, khop.distributed.DistGraph("g", part_config=config)):
         khop.seed(4)
         found.append(timed_edges(TemporalNeighborSampler([2, 3], **rule).sample(graph, seeds)[2]))
-    khop.distributed.exit_client()
     assert found[0] == found[1] and all(found[0])
 
 
