@@ -89,7 +89,7 @@ def test_copy_to_stages_on_the_side_stream(front):
             staged = {buffer.data_ptr(): stream for buffer, stream in streams.buffers}
             for array in (
                 batch.input_nodes,
-                batch.sampled_subgraphs[0].sampled_csc._sealed.indices,
+                batch.sampled_subgraphs[0].sampled_csc._arrays.indices,
             ):
                 assert staged[array.data_ptr()] is streams.side
                 assert streams.is_shared(array, streams.main)

@@ -177,8 +177,7 @@ def test_a_hop_launches_five_kernels_and_waits_three_times(gpu):
     g.edata.clear()
     with HostTraffic().watching() as traffic:
         dl.NeighborSampler([15, 10, 5]).sample_blocks(g, seeds)
-    # Two more waits check the seeds.
-    assert (traffic.launches, traffic.waits) == (3 * 5, 3 * 3 + 2)
+    assert (traffic.launches, traffic.waits) == (3 * 5, 3 * 3)
 
 
 @pytest.mark.parametrize("bad", [-1, EDGES, 2**40])

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -30,7 +31,10 @@ def host_zeros(shape: Sequence[int], dtype: torch.dtype, world_size: int) -> Ten
     with tempfile.TemporaryDirectory(
         "", "khop-", _MEMORY_FOLDER, ignore_cleanup_errors=True
     ) as own:
-        path, free = _from_all_ranks((os.path.join(own, "table"), shutil.disk_usage(own).free))[0]
+        # Each rank makes a file before it is named, so none looks for rank 0's too early.
+        offered = Path(own, "table")
+        offered.touch()
+        path, free = _from_all_ranks((str(offered), shutil.disk_usage(own).free))[0]
         if count * dtype.itemsize > free:
             # The mapping would succeed, and a later write would kill the process.
             raise DGLError(
@@ -38,8 +42,7 @@ def host_zeros(shape: Sequence[int], dtype: torch.dtype, world_size: int) -> Ten
                 f"but {os.path.dirname(own)} has {free:,} free."
             )
         if collectives.own_rank() == 0:
-            with open(path, "xb") as file:
-                file.truncate(count * dtype.itemsize)
+            os.truncate(path, count * dtype.itemsize)
         seen = _from_all_ranks(os.path.exists(path))
         if not all(seen):
             raise DGLError(
