@@ -1,18 +1,38 @@
-"""Scalar loops for rows of a few values, such as scores and coordinates.
+"""Loops for rows of a few values, such as scores and coordinates.
 
-Tables that narrow mostly fit in a cache, so vectors and prefetches would only add instructions.
+Their time goes by instructions rather than bytes, so each has as few as it can.
 An operand is (pointer, ids, row step, head step), as in ``_messages``.
 """
 
 import functools
 from typing import Any
 
-from khop.kernels.cpu._jit import jit
+from khop.kernels.cpu._jit import inline, jit
+from khop.kernels.cpu._laps import read
 from khop.kernels.cpu._memory import get, id_at, keep_rolled, prefetch, put
 from khop.kernels.cpu._messages import index_of
 
 MOST_DOT_WIDTH = 4
+COPIES_AHEAD = 64
 _AHEAD = 48
+
+
+@inline
+def sum_narrow_copies(
+    values: Any, first: int, last: int, head: int, column: int, span: int, lap: Any
+) -> Any:
+    """Return the sum of a span over some entries, whose ids go on for ``COPIES_AHEAD`` more."""
+    (body, tail, has_tail), (memory, ids, step, head_step) = lap, values
+    offset = head * head_step + column
+    for p in range(first, last):
+        keep_rolled()
+        soon = get(ids, p + COPIES_AHEAD) * step + offset
+        prefetch(memory, soon)
+        if has_tail:
+            prefetch(memory, soon + span - 1)
+        a, b = read(memory, get(ids, p) * step + offset, span, lap)
+        body, tail = body + a, tail + b
+    return body, tail
 
 
 @functools.cache

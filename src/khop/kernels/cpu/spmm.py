@@ -19,9 +19,9 @@ from khop.kernels.cpu._laps import (
     write,
 )
 from khop.kernels.cpu._long_sums import RUN, carry
-from khop.kernels.cpu._memory import get, keep_rolled, pointer
-from khop.kernels.cpu._messages import WHOLE_HEAD, plan_messages
-from khop.kernels.cpu._narrow import sum_scalars
+from khop.kernels.cpu._memory import get, is_given, keep_rolled, pointer
+from khop.kernels.cpu._messages import ONE_LINE_LANES, WHOLE_HEAD, plan_messages
+from khop.kernels.cpu._narrow import COPIES_AHEAD, sum_narrow_copies, sum_scalars
 from khop.kernels.cpu._vector import is_worth_streaming, zeros
 from khop.runtime import buffers, threads
 
@@ -60,6 +60,7 @@ def spmm_sum(
 @functools.cache
 def _sum_rows(op: str, body_lanes: int, tail_lanes: int, group: int) -> Any:
     is_copy, is_product, is_rectified = op == "copy", op == "mul", op == "relu"
+    is_narrow_copy = is_copy and body_lanes < ONE_LINE_LANES
     is_scaled, has_tail = group == WHOLE_HEAD, tail_lanes > 0
     body_lanes, tail_lanes, body_heads, tail_heads = lanes_of(body_lanes, tail_lanes, group)
 
@@ -79,6 +80,7 @@ def _sum_rows(op: str, body_lanes: int, tail_lanes: int, group: int) -> Any:
         out: Any,
     ) -> None:
         final = get(indptr, stop) - 1 if far else -1
+        roomy = get(indptr, stop) - COPIES_AHEAD
         lap = (zeros(out, body_lanes), zeros(out, tail_lanes), has_tail)
         few = (zeros(out, body_heads), zeros(out, tail_heads), has_tail)
         for row in range(start, stop):
@@ -86,8 +88,11 @@ def _sum_rows(op: str, body_lanes: int, tail_lanes: int, group: int) -> Any:
             head = column = 0
             while head < heads and width:
                 body, tail, earlier_body, earlier_tail = lap[0], lap[1], lap[0], lap[1]
-                run_end = first + RUN
-                for p in range(first, last):
+                run_end, begun = first + RUN, first
+                if is_narrow_copy and last <= min(run_end, roomy) and is_given(values[1]):
+                    begun = last
+                    body, tail = sum_narrow_copies(values, first, last, head, column, span, lap)
+                for p in range(begun, last):
                     keep_rolled()
                     if p == run_end:
                         earlier_body, body = carry(earlier_body, body)
