@@ -84,7 +84,8 @@ def _plan_dots(
     elif 0 < width <= MOST_DOT_WIDTH:
         kernel = short_dots(width)
     else:
-        kernel = _dots(tile_lanes(width, x.dtype))
+        lanes = tile_lanes(width, x.dtype)
+        kernel = _dots(lanes, width > 0 and width % lanes == 0)
     by_entry = (pointer(x), pointer(x_ids), x_heads * width, width * (x_heads > 1))
     by_row = (pointer(y), pointer(y_ids), y_heads * width, width * (y_heads > 1))
     return (
@@ -95,7 +96,7 @@ def _plan_dots(
 
 
 @functools.cache
-def _dots(lanes: int) -> Any:
+def _dots(lanes: int, has_whole_tiles: bool) -> Any:
     @jit
     def kernel(
         start: int,
@@ -111,12 +112,14 @@ def _dots(lanes: int) -> Any:
         final, like = id_at(indptr, stop) - 1, zeros(out, lanes)
         # The last tile comes first, as it alone may be partial.
         tail = max(width - 1, 0) // lanes * lanes
+        # A count that the compiler knows needs no mask.
+        count = lanes if has_whole_tiles else width - tail
         for row in range(start, stop):
             for head in range(heads):
-                own = load_values(y, row, stop - 1, head, tail, width - tail, like)
+                own = load_values(y, row, stop - 1, head, tail, count, like)
                 for p in range(id_at(indptr, row), id_at(indptr, row + 1)):
                     prefetch(out, id_at(eids, min(p + AHEAD, final)) * heads + head)
-                    total = load_values(x, p, final, head, tail, width - tail, like) * own
+                    total = load_values(x, p, final, head, tail, count, like) * own
                     for column in range(0, tail, lanes):
                         value = load_values(x, p, final, head, column, lanes, like)
                         total = fma(
