@@ -61,6 +61,28 @@ def test_features_still_fit_after_a_scope_that_added_nodes(g):
     assert {key: x.tolist() for key, x in g.ndata.items()} == {"x": [0, 1, 2, 0]}
 
 
+def test_features_follow_edges_that_a_scope_reordered():
+    g = khop.graph(([1, 0], [0, 1]), num_nodes=3)
+    g.edata["source"] = g.edges()[0]
+    with g.local_scope(), g.local_scope():
+        g.remove_nodes([2])
+    assert g.edata["source"].tolist() == g.edges()[0].tolist() == [0, 1]
+
+
+def test_features_follow_nodes_that_a_scope_replaced(g):
+    with g.local_scope():
+        g.remove_nodes([0])
+        g.add_nodes(1)
+    assert g.ndata["x"].tolist() == [1, 2, 0]
+
+
+def test_a_refused_write_of_rows_changes_nothing(g):
+    g.ndata["y"] = torch.zeros(3, dtype=torch.bool)
+    with pytest.raises(khop.DGLError, match="new rows"):
+        g.apply_nodes(lambda nodes: {"x": nodes.data["x"] + 5, "y": nodes.data["x"]}, [0])
+    assert g.ndata["x"].tolist() == [0, 1, 2]
+
+
 def test_which_copies_share_their_keys(g):
     g.note = "kept"
     sharing, apart = [g.int(), g.formats("csr"), g["_E"]], [g.clone(), g.local_var()]

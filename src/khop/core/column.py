@@ -58,12 +58,12 @@ class LazyColumn:
         return values.to(self.device, self.dtype)
 
     def has_become(self, values: Tensor) -> bool:
-        """Say whether ``values``, which ``read`` returned, may stand for this from now on."""
+        """Say whether a frame may replace this column by ``values``, which ``read`` returned."""
         source, rows = self.pending
         return rows is None and type(source) is TensorFeature and source.tensor is values
 
     def is_backed(self) -> bool:
-        """Say whether this is a whole feature, such as a cache, that must outlast a full read."""
+        """Say whether this is all of a file, cache or remote table, so reads stay with that."""
         source, rows = self.pending
         unchanged = rows is None and (self.device, self.dtype) == (source.device, source.dtype)
         return unchanged and type(source) is not TensorFeature

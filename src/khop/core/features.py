@@ -133,12 +133,15 @@ class LocalScope:
 
 
 def _still_fitting(outer: list[Frame], inner: list[Frame]) -> list[Frame]:
-    """Where the scope added or removed rows, keep its version of the outer features."""
+    """Where the scope added, removed or reordered rows, keep its version of the outer features."""
     return [
         old
-        if old.num_rows == new.num_rows
+        if (old.num_rows, old.renumberings) == (new.num_rows, new.renumberings)
         else Frame(
-            new.num_rows, {key: new.columns[key] for key in old if key in new}, old.initializers
+            new.num_rows,
+            {key: new.columns[key] for key in old if key in new},
+            old.initializers,
+            new.renumberings,
         )
         for old, new in zip(outer, inner, strict=True)
     ]

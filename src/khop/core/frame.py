@@ -37,6 +37,7 @@ class Frame(MutableMapping[str, Tensor]):
     Attributes:
         columns: Tensors, or lazy columns until they are first read.
         initializers: By key, with the default under ``None``. Shared, so replaced when changed.
+        renumberings: How often a removal from the graph has given the rows other ids.
     """
 
     def __init__(
@@ -44,10 +45,12 @@ class Frame(MutableMapping[str, Tensor]):
         num_rows: int,
         columns: dict[str, Column] | None = None,
         initializers: Mapping[str | None, Initializer] | None = None,
+        renumberings: int = 0,
     ) -> None:
         self.num_rows = num_rows
         self.columns = {} if columns is None else columns
         self.initializers = initializers
+        self.renumberings = renumberings
 
     def __getitem__(self, key: str) -> Tensor:
         column = self.columns[key]
@@ -83,7 +86,7 @@ class Frame(MutableMapping[str, Tensor]):
 
     def clone(self) -> Frame:
         """Return a frame with its own key table and the same tensors."""
-        return Frame(self.num_rows, dict(self.columns), self.initializers)
+        return Frame(self.num_rows, dict(self.columns), self.initializers, self.renumberings)
 
     def take(self, rows: Tensor, id_key: str | None = None) -> Frame:
         """Return the ``rows`` (K,), gathered lazily; ``id_key`` stores the ids themselves."""
@@ -101,7 +104,7 @@ class Frame(MutableMapping[str, Tensor]):
     def mapped(self, change: Callable[[Column], Column]) -> Frame:
         """Return a frame with ``change`` applied to each column."""
         columns = {key: change(column) for key, column in self.columns.items()}
-        return Frame(self.num_rows, columns, self.initializers)
+        return Frame(self.num_rows, columns, self.initializers, self.renumberings)
 
     def set_initializer(self, initializer: Initializer, key: str | None) -> None:
         """Set the initializer of one column, or with ``None`` the default."""
@@ -123,7 +126,7 @@ class Frame(MutableMapping[str, Tensor]):
     def extended(self, count: int, data: Mapping[str, Tensor] | None = None) -> Frame:
         """Return a frame with ``count`` more rows, taken from ``data`` or else initialized."""
         old_rows, data = self.num_rows, data or {}
-        grown = Frame(old_rows + count, None, self.initializers)
+        grown = Frame(old_rows + count, None, self.initializers, self.renumberings)
         for key in {**self.columns, **data}:
             if key in data:
                 new = data[key]

@@ -104,7 +104,7 @@ class MessagingMethods(MutationMethods):
             type_id = self._contents.schema.etype_id(etype)
             results = delivered.setdefault(self._contents.schema.ends[type_id][1], {})
             results[type_id] = self._flow(type_id).receive(*functions)
-            finite = is_extreme(functions[1])
+            finite = is_extreme(functions[1])  # As in DGL, the last reducer listed decides.
         for node_type, results in delivered.items():
             order = sorted(results) if cross_reducer == "stack" else list(results)
             features = merged([results[type_id] for type_id in order], cross_reducer)

@@ -115,7 +115,9 @@ class MutationMethods(FeatureMethods):
             for index, frame in enumerate(frames)
         ]
         for index, frame in enumerate(kept):
-            if id_key is not None and index not in rows:
+            if index in rows:
+                frame.renumberings = frames[index].renumberings + 1
+            elif id_key is not None:
                 frame[id_key] = self._all_but(frame.num_rows)
         return kept
 

@@ -156,8 +156,9 @@ def store(frame: Frame, rows: Tensor | None, data: Mapping[str, Any], device: to
     """Write ``data`` to the ``rows`` (K,) of a frame, or to all, once all of it is checked."""
     count = frame.num_rows if rows is None else rows.shape[0]
     columns = {key: as_column(key, value, count, device) for key, value in data.items()}
-    for key, column in columns.items():
-        if rows is None:
-            frame.columns[key] = column
-        else:
-            frame.write_rows(key, rows, column if isinstance(column, Tensor) else column.read())
+    if rows is not None:
+        draft = frame.clone()
+        for key, column in columns.items():
+            draft.write_rows(key, rows, column if isinstance(column, Tensor) else column.read())
+        columns = draft.columns
+    frame.columns.update(columns)
