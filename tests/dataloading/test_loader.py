@@ -93,6 +93,15 @@ def test_a_state_of_version_1_loads_if_it_fits():
         loader.load_state_dict(state | {"version": 2})
 
 
+@pytest.mark.parametrize("flag", ["shuffle", "drop_last"])
+def test_a_position_is_refused_where_batches_are_cut_otherwise(flag):
+    saved = DataLoader(random_graph(), range(50), Echo(), batch_size=8, **{flag: True})
+    next(iter(saved))
+    other = DataLoader(random_graph(), range(50), Echo(), batch_size=8)
+    with pytest.raises(khop.DGLError, match=f"{flag}=1"):
+        other.load_state_dict(saved.state_dict())
+
+
 @pytest.mark.parametrize("ahead", [None, True])
 def test_a_change_to_the_graph_shows_in_the_very_next_batch(ahead):
     loader = shuffled(NeighborSampler([2], prefetch_node_feats=["x"]), use_prefetch_thread=ahead)

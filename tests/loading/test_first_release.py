@@ -20,18 +20,16 @@ def config(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def loaders(config):
-    return {
-        "dataloading": recorded.classic(),
-        "graphbolt": recorded.pipelines(),
-        "parts": recorded.on_parts(config),
-    }
+def loaders():
+    return {"dataloading": recorded.classic(), "graphbolt": recorded.pipelines()}
 
 
 @pytest.mark.parametrize("case", ALONE)
-def test_batches(case, loaders):
+def test_batches(case, loaders, config):
     group, name = case.split(": ")
-    assert recorded.two_epochs(loaders[group][name]) == ALONE[case]
+    # A test leaves its job when it ends, so each opens the parts anew.
+    makers = recorded.on_parts(config) if group == "parts" else loaders[group]
+    assert recorded.two_epochs(makers[name]) == ALONE[case]
 
 
 @pytest.mark.parametrize("name", POSITIONS)

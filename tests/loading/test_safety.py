@@ -1,3 +1,4 @@
+import functools
 import threading
 
 import pytest
@@ -49,8 +50,22 @@ class WithFunction(Unchanged):
         self.assign_lazy_features = lambda result: result
 
 
+class Wrapped(Unchanged):
+    sample_blocks = functools.partialmethod(Replacing.sample_blocks)
+
+
 @pytest.mark.parametrize(
-    "kind", [Unchanged, Replacing, Declared, ReplacingAgain, Declining, WithProperty, WithFunction]
+    "kind",
+    [
+        Unchanged,
+        Replacing,
+        Declared,
+        ReplacingAgain,
+        Declining,
+        WithProperty,
+        WithFunction,
+        Wrapped,
+    ],
 )
 def test_which_subclasses_keep_the_threads(kind):
     assert runs_on_threads(kind()) == (kind in (Unchanged, Declared))

@@ -197,7 +197,7 @@ class DataLoader(torch.utils.data.DataLoader):
         )
         is_default = not self.num_workers and self.use_prefetch_thread is None
         if is_default and graph is not None and graph.device.type == "cpu":
-            ahead = ahead._replace(timed_relations=len(graph.etypes))
+            ahead = ahead._replace(brief_for_relations=len(graph.etypes))
         return [ahead]
 
     def _asks_for_processes(self) -> bool:
@@ -231,7 +231,7 @@ class DataLoader(torch.utils.data.DataLoader):
         seeds = self.dataset
         if not isinstance(seeds, SeedBatches):
             return {}
-        return {"num_ids": seeds.total, "batch_size": seeds.batch_size, "ranks": seeds.num_ranks}
+        return {**seeds.layout(self.shuffle), "ranks": seeds.num_ranks}
 
     def attach_data(self, name: str, data: Tensor | Feature) -> None:
         """Offer rows (N, ...) that a sampler asks for by returning ``LazyFeature(name, ids)``."""

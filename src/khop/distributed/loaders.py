@@ -125,7 +125,7 @@ class DistDataLoader:
         self._driver.position.load_state_dict(state, self._layout())
 
     def _layout(self) -> dict[str, int]:
-        return {"num_ids": self._places.total, "batch_size": self.batch_size}
+        return self._places.layout(self.shuffle)
 
     def _collated(self, spec: BatchSpec) -> Any:
         if isinstance(self.dataset, Tensor | np.ndarray):

@@ -83,4 +83,5 @@ def _layout(items: ItemSampler | None, stages: Sequence[Any]) -> dict[str, int]:
     if items is None:
         return {"stages": len(stages)}
     sizes = {"num_ids": len(items._item_set), "batch_size": items._batch_size}
-    return {"stages": len(stages), **sizes, "ranks": getattr(items, "_world_size", 1)}
+    flags = {"shuffle": int(bool(items._shuffle)), "drop_last": int(bool(items._drop_last))}
+    return {"stages": len(stages), **sizes, **flags, "ranks": getattr(items, "_world_size", 1)}

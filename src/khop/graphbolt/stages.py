@@ -245,7 +245,7 @@ def _phases(
         elif is_own and (copies or (num_threads and placed[0][1] is not stages[-1])):
             computes = any(not isinstance(stage, CopyTo | DataLoader) for _, stage in placed)
             work = functools.partial(apply, placed)
-            yield Phase(work, num_threads, device, computes, timed_relations=relations)
+            yield Phase(work, num_threads, device, computes, brief_for_relations=relations)
         else:
             yield Phase(functools.partial(apply, placed))
 

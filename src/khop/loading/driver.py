@@ -32,8 +32,8 @@ class Phase(NamedTuple):
         device: Where the results go. For a GPU, the work runs on a side stream.
         reads_device: The work reads tensors on that GPU besides the batch's own.
         per_thread: How many batches each thread may be ahead.
-        timed_relations: If given, stay in the loop's thread for as long as batches are brief for
-            a graph with this many relations.
+        brief_for_relations: If given, the loop's thread does the work until batches prove slow
+            enough to be worth threads. That limit grows with this count of the graph's relations.
         inputs: Lists what batches are made of. Once the loop changes any of it, what was made
             ahead is dropped, and the rest of the pass is made in the loop's thread.
     """
@@ -43,7 +43,7 @@ class Phase(NamedTuple):
     device: torch.device = _CPU
     reads_device: bool = False
     per_thread: int = 1
-    timed_relations: int | None = None
+    brief_for_relations: int | None = None
     inputs: Callable[[], list[Any]] | None = None
 
 
@@ -105,8 +105,8 @@ def _alone(phase: Phase, specs: Iterator[BatchSpec], timer: BatchTimer) -> Specs
     if not phase.num_threads:
         yield from overlapped(work, specs, phase.device, one_by_one, phase.reads_device)
         return
-    if phase.timed_relations is not None and is_direct(phase.device):
-        yield from timer.while_brief(work, specs, phase.timed_relations)
+    if phase.brief_for_relations is not None and is_direct(phase.device):
+        yield from timer.while_brief(work, specs, phase.brief_for_relations)
     depth, inputs = phase.num_threads * phase.per_thread, phase.inputs or list
     on_threads = functools.partial(prefetched, num_threads=phase.num_threads, depth=depth)
     # The inputs are held, so that no new object can take the identity of one.

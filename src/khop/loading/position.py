@@ -12,12 +12,16 @@ from khop.structure.checked import as_count
 
 _VERSION = 1
 _FIELDS = ("root", "root_epoch", "epoch", "batch")
+# A state may lack these parts of the layout, as those of the first release do.
+_OPTIONAL = ("shuffle", "drop_last")
 
 
 class Position:
     """A root key, an epoch, and the number of batches handed out in that epoch.
 
     The root is drawn when it is first needed, and again after each call of ``khop.seed``.
+    ``root_epoch`` is the epoch that then counts as the first. A pass is one loop over the loader:
+    a whole epoch, or the rest of one. A layout is the settings that cut an epoch into batches.
     """
 
     def __init__(self, generator: torch.Generator | None = None) -> None:
@@ -77,7 +81,7 @@ class Position:
                 self.root = int(torch.randint((1 << 63) - 1, (), generator=self._generator))
 
     def state_dict(self, layout: Mapping[str, int]) -> dict[str, int]:
-        """Return the position as plain integers, with the ``layout`` that gives it its meaning."""
+        """Return the position as plain integers, with the loader's ``layout``."""
         if not (self._under_way or self._resuming):
             self._draw_root()
         return {**self._fields(), **layout}
@@ -91,7 +95,7 @@ class Position:
             raise DGLError(f"Expected a loader state of version 1, not {state.get('version')!r}.")
         values = {name: as_count(state.get(name), name) for name in _FIELDS}
         for name, value in layout.items():
-            if values["batch"] and state.get(name) != value:
+            if values["batch"] and state.get(name, value if name in _OPTIONAL else None) != value:
                 raise DGLError(
                     f"The state was saved mid-epoch with {name}={state.get(name)!r}, "
                     f"but this loader has {name}={value}."

@@ -53,7 +53,7 @@ def _is_declared(part: Any) -> bool:
 def _changes_sampling(name: str, value: Any, base: type) -> bool:
     if isinstance(value, property) or name == "__getattr__":
         return True
-    is_method = inspect.isfunction(value) or isinstance(value, staticmethod | classmethod)
+    is_method = callable(value) or inspect.ismethoddescriptor(value)
     return is_method and hasattr(base, name) and name not in _NEVER_RUN_FOR_A_BATCH
 
 

@@ -68,6 +68,11 @@ class SeedBatches(torch.utils.data.IterableDataset):
                 raise DGLError(f'"{name}" needs a row for each of {len(own)} ids, not {len(rows)}.')
         return columns
 
+    def layout(self, shuffle: bool) -> dict[str, int]:
+        """Return the settings on which it depends which ids a batch has."""
+        flags = {"shuffle": int(bool(shuffle)), "drop_last": int(bool(self.drop_last))}
+        return {"num_ids": self.total, "batch_size": self.batch_size, **flags}
+
     def __len__(self) -> int:
         return _pieces(self._share, self.batch_size, self.drop_last)
 
@@ -90,13 +95,13 @@ class SeedBatches(torch.utils.data.IterableDataset):
             fields = [_rows(x, places) for x in (self._ids, *(x[0] for x in self._beside or ()))]
         else:
             fields = [{} for _ in range(1 + len(self._beside or ()))]
-            owners = np.searchsorted(self._stops, places, side="right")
-            for owner in np.unique(owners):
-                kind, own = self._types[owner], places[owners == owner]
+            type_ids = np.searchsorted(self._stops, places, side="right")
+            for type_id in np.unique(type_ids):
+                kind, own = self._types[type_id], places[type_ids == type_id]
                 fields[0][kind] = _rows(self._ids, own)
                 for field, columns in zip(fields[1:], self._beside or (), strict=True):
-                    start = self._stops[owner] - len(columns[owner])
-                    field[kind] = _rows(columns[owner], own - start)
+                    start = self._stops[type_id] - len(columns[type_id])
+                    field[kind] = _rows(columns[type_id], own - start)
         return fields[0] if self._beside is None else TimedSeeds(*fields)
 
 

@@ -69,7 +69,7 @@ def fetch_rows(by_type: Routes, h: Any) -> Any:
 
 
 class _Exchange(torch.autograd.Function):
-    """One node for all types, or ranks could reach the types' gradients in different orders."""
+    """One autograd step for all node types, or ranks could exchange them in different orders."""
 
     @staticmethod
     def forward(ctx: Any, routes: Sequence[Route], back: bool, *values: Tensor) -> Any:

@@ -21,7 +21,10 @@ Excluded = Sequence[Tensor | None]
 
 
 class HopSource(Protocol):
-    """Where a hop's edges come from. Several threads may call it at once."""
+    """Where a hop's edges come from: a ``NeighborSource``, or GraphBolt's picker.
+
+    Several threads may call it at once.
+    """
 
     schema: Schema
     num_nodes: Sequence[int]

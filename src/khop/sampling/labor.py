@@ -63,10 +63,10 @@ def sample_labors(
 
 
 def given_variates(random_seed: Any, share: float) -> Variates:
-    """Return the variates of one or two seeds, or without any, fresh ones."""
-    seeds = [rng.next_key()] if random_seed is None else to_integers(random_seed, "random_seed")
-    if len(seeds) not in (1, 2):
-        raise DGLError(f'"random_seed" must hold one or two integers, not {len(seeds)}.')
-    if not 0 <= share <= 1 or (share and len(seeds) == 1):
+    """Return the variates of one or two random keys, or without any, fresh ones."""
+    keys = [rng.next_key()] if random_seed is None else to_integers(random_seed, "random_seed")
+    if len(keys) not in (1, 2):
+        raise DGLError(f'"random_seed" must hold one or two integers, not {len(keys)}.')
+    if not 0 <= share <= 1 or (share and len(keys) == 1):
         raise DGLError(f'"seed2_contribution" must be in [0, 1] and needs two seeds: {share}.')
-    return Variates(int(seeds[0]), int(seeds[-1]), float(share))
+    return Variates(int(keys[0]), int(keys[-1]), float(share))

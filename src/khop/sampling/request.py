@@ -23,7 +23,7 @@ class Seeds(NamedTuple):
         nodes: The ids (R,) of each node type. They may repeat.
         times: A time (R,) for each. A seed sees only the edges that are earlier.
         windows: With ``times``, how far back (R,) each seed sees, if not as ``TimeRule`` says.
-        unrepeated: The node types in which no seed is known to repeat, which saves looking.
+        unrepeated: The node types whose seeds are known to be distinct, which saves looking.
     """
 
     nodes: list[Tensor]
@@ -102,13 +102,13 @@ class Request(NamedTuple):
     Attributes:
         etype: The relation's id.
         seeds: Node ids (R,), in range. Copies that have the same time get the same edges.
-        fanout: As in ``Hop``, like the next four.
+        fanout, key, replace, outgoing, weight: As in ``Hop``.
         excluded: Ids (X,) of edges that count as absent, in range, in any order.
         labor: Draw for each neighbour rather than each seed, and pick ``fanout`` edges on average.
-        next_key: With ``labor``, as in ``Variates``, like ``drift``.
+        next_key, drift: With ``labor``, as in ``Variates``.
         before: A time (R,) for each seed, which sees only earlier edges.
         after: With ``before``, a time (R,) for each seed, which sees only later edges.
-        edge_time: As in ``TimeRule``, like the next two.
+        edge_time, node_time, latest: As in ``TimeRule``.
     """
 
     etype: int

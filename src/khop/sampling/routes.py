@@ -21,6 +21,9 @@ class Route(NamedTuple):
     ``num_owned`` nodes that it owns. Those that it both owns and asked for stand first among the
     owned. All arrays are int64.
 
+    Say rank 0 owns the even nodes and asks for [3, 4], and rank 1 asks for [2, 4]. Rank 0 then
+    computes [4, 2], and has ``own`` [1], ``far`` [0] and ``serves`` [1, 0].
+
     Attributes:
         own: Where the nodes that it owns stand among those that it asked for.
         far: Where the others stand, in the order of their owners.

@@ -22,7 +22,7 @@ SampledGraph = ContentsHolder
 
 
 class NeighborSource(abc.ABC):
-    """Gives the edges of the graph ``g``. Several threads may call it at once."""
+    """The ``HopSource`` of the graph ``g``. Several threads may call it at once."""
 
     def __init__(self, g: SampledGraph) -> None:
         self.schema, self.edge_frames = contents(g).schema, contents(g).edge_frames
