@@ -69,6 +69,15 @@ def _layers() -> None:
         (g.ndata["h"].sum() + nn.functional.edge_softmax(g, g.edata["score"]).sum()).backward()
 
 
+def _sums() -> None:
+    # A last layer is as wide as there are classes, and sums have kernels between the usual widths.
+    g = next(_graphs())
+    for width in range(1, _WIDTHS[-1]):
+        x = torch.ones(_NODES, width, requires_grad=True)
+        for layer in (nn.GraphConv(width, width), nn.SAGEConv(width, width, "mean")):
+            layer(g, x).sum().backward()
+
+
 def _minibatches() -> None:
     for g in _graphs():
         g.ndata["x"] = torch.ones(_NODES, _WIDTHS[-1])
@@ -109,6 +118,7 @@ def _imported(folder: Path) -> Path:
 STEPS: dict[str, Callable[[], None]] = {
     "graphs": _structure,
     "layers": _layers,
+    "other widths": _sums,
     "mini-batches": _minibatches,
     "the node task": functools.partial(_command, "node", "sage", "gat"),
     "the link task": functools.partial(_command, "link", "sage"),
