@@ -110,16 +110,24 @@ def _alone(phase: Phase, specs: Iterator[BatchSpec], timer: BatchTimer) -> Specs
     depth, inputs = phase.num_threads * phase.per_thread, phase.inputs or list
     on_threads = functools.partial(prefetched, num_threads=phase.num_threads, depth=depth)
     # The inputs are held, so that no new object can take the identity of one.
-    held, (ahead, due) = inputs(), itertools.tee(specs)
+    held = inputs()
     before = versions(held)
-    results = overlapped(work, ahead, phase.device, on_threads, phase.reads_device)
+    # Not itertools.tee, which keeps dozens of past items, and GraphBolt's hold their whole batch.
+    due: collections.deque[BatchSpec] = collections.deque()
+
+    def ahead() -> Specs:
+        for spec in specs:
+            due.append(spec)
+            yield spec
+
+    results = overlapped(work, ahead(), phase.device, on_threads, phase.reads_device)
     with contextlib.closing(results):
-        for result, _ in zip(results, due, strict=False):
+        for result in results:
+            due.popleft()
             yield result
             if versions(inputs()) != before:
                 break
-    del ahead
-    yield from map(work, due)
+    yield from map(work, itertools.chain(due, specs))
 
 
 def _begun(phase: JointPhase, spec: BatchSpec) -> Steps[BatchSpec]:
