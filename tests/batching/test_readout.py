@@ -39,6 +39,7 @@ def test_second_derivatives():
     assert torch.autograd.gradgradcheck(lambda x: pooled(g, x), x)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="Dynamo cannot make a MutableMapping")
 def test_compiles_whole():
     compiled = torch.compile(pooled, backend="aot_eager", fullgraph=True)
     for g in (batch_of(SIZES), batch_of(SIZES[::-1])):

@@ -86,7 +86,7 @@ def test_a_matrix_that_points_outside_itself_is_refused(root):
         arrays = {name: file[name] for name in file if name != "class_names"}
     arrays["attr_indices"][3] = 10**8
     np.savez(path, **arrays)
-    with pytest.raises(DGLError, match="indices must be"):
+    with pytest.raises(DGLError, match="(indices|index values) must be"):
         data.CoauthorCSDataset()
 
 

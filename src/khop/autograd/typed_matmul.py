@@ -68,9 +68,10 @@ def _sum_outer(segments: Segments, x: Tensor, y: Tensor, shape: torch.Size) -> T
 
 def _split(segments: Segments, x: Tensor, blocks: int, width: int) -> tuple[Tensor, ...]:
     """Return each type's rows of ``x`` (N, B * W) as (B, n, W)."""
-    ordered = x if segments.rows is None else x.index_select(0, segments.rows)
+    ordered = x if segments.rows is None else x.index_select(0, segments.rows.long())
     by_block = ordered.reshape(x.shape[0], blocks, width).transpose(0, 1)
-    return by_block.split_with_sizes(segments.indptr.diff().tolist(), 1)
+    # Not `tolist`, which PyTorch 2.6 refuses under torch.func.
+    return by_block.split_with_sizes([int(size) for size in segments.indptr.diff()], 1)
 
 
 def _in_blocks(x: Tensor, blocks: int, width: int) -> Tensor:

@@ -20,6 +20,7 @@ from khop.fusion.unfilled import (
     NeedsValuesError,
     Unfilled,
     fill,
+    plain_view,
     root_of,
     try_without_values,
 )
@@ -257,5 +258,4 @@ def _unmarked(tensor: Tensor) -> Tensor:
 
 
 def _ordinary(tensor: Tensor) -> Tensor:
-    """Return a plain view of a filled tensor, on which operators need not pass through Python."""
-    return tensor.plain if isinstance(tensor, EdgeIds) else tensor.as_subclass(Tensor)
+    return tensor.plain if isinstance(tensor, EdgeIds) else plain_view(tensor)

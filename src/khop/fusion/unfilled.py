@@ -179,6 +179,15 @@ def _share_memory(tensor: Unfilled, owner: Tensor) -> None:
     tensor.has_memory = True
 
 
+def plain_view(tensor: Tensor) -> Tensor:
+    """Return a view of a filled ``tensor``, on which operators need not pass through Python."""
+    if isinstance(tensor, Unfilled):
+        fill(tensor, "alias", linked=False)
+    # PyTorch 2.6 cannot give a class to what `__torch_dispatch__` returned.
+    with torch._C._DisableTorchDispatch():
+        return tensor.as_subclass(Tensor)
+
+
 def released(tensor: Tensor) -> Tensor:
     """Return an ordinary tensor, and no view, with the memory and the gradient of ``tensor``."""
     return _Release.apply(tensor)
@@ -225,7 +234,7 @@ class _Link(torch.autograd.Function):
 class _Release(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
-        return tensor.as_subclass(Tensor).detach()
+        return plain_view(tensor).detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:

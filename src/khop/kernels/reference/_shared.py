@@ -36,7 +36,8 @@ def sum_by(ids: Tensor, terms: Tensor, count: int) -> Tensor:
 
 def rows_at(values: Tensor, ids: Tensor | None) -> Tensor:
     """Return ``values[ids]``, widened; ``None`` stands for all rows in order."""
-    return widened(values if ids is None else values.index_select(0, ids))
+    # Under vmap, PyTorch 2.6 takes only int64.
+    return widened(values if ids is None else values.index_select(0, ids.long()))
 
 
 def combine(op: str, lhs: Tensor, rhs: Tensor) -> Tensor:
