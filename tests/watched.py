@@ -5,6 +5,7 @@ Each takes a function and a float64 input, and compares with plain calls and bac
 
 import warnings
 
+import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -69,7 +70,13 @@ def fx_trace_before_dispatch(function, x):
     check_replay(make_fx(lambda x: function(x), pre_dispatch=True)(x), function, x)
 
 
+def need_torchscript():
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("This PyTorch has no TorchScript.")
+
+
 def jit_trace(function, x):
+    need_torchscript()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         traced = torch.jit.trace(lambda x: function(x), x, check_trace=False)

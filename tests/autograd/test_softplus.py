@@ -28,7 +28,8 @@ def test_three_derivatives():
 def test_the_layer_can_be_scripted_and_hooked():
     layer, x, seen = khop.nn.CFConv(2, 2, 2, 2).project_out[1], torch.randn(9), []
     assert isinstance(layer, ShiftedSoftplus)
-    torch.testing.assert_close(torch.jit.script(layer)(x), layer(x))
+    if hasattr(torch.jit, "script"):
+        torch.testing.assert_close(torch.jit.script(layer)(x), layer(x))
     layer.softplus.register_forward_hook(lambda *_: seen.append(True))
     layer(x)
     assert seen == [True]

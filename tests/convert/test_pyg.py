@@ -3,6 +3,8 @@ import torch
 
 import khop
 
+if not hasattr(torch.jit, "script"):
+    pytest.skip("PyTorch Geometric needs TorchScript to be imported.", allow_module_level=True)
 pyg = pytest.importorskip("torch_geometric.data")
 
 

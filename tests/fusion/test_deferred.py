@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import khop
 from fusing import EDGES, KINDS, WIDTH, Case
+from watched import need_torchscript
 
 
 class Cubed(torch.autograd.Function):
@@ -46,6 +47,7 @@ def test_a_users_autograd_function(case):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_torchscript(case):
+    need_torchscript()
     scripted = torch.jit.script(gated)
     for _ in range(3):  # TorchScript optimises a function after its first calls.
         case.check(lambda edges: scripted(edges.src["h"], product(edges), edges.data["kind"]))

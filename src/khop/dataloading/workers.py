@@ -5,7 +5,9 @@ the parent graph's tensors: its lazy features find them again on arrival.
 """
 
 import io
+import multiprocessing
 import pickle
+import sys
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
@@ -31,6 +33,9 @@ class Workers:
         self._graph, self._specs = preparation.graph, _Specs()
         # Reading a lazy column here drops its source, which the workers may still refer to.
         self._at_start = _parent_objects(self._graph)
+        if options.get("multiprocessing_context") is None and _has_new_default():
+            # DGL's programs count on forking: they lack a main guard, and share a large graph.
+            options["multiprocessing_context"] = "fork"
         self._loader = torch.utils.data.DataLoader(
             _Samples(preparation),
             batch_size=None,
@@ -46,6 +51,12 @@ class Workers:
         self._specs.specs = specs
         for parcel in self._loader:
             yield _unpack(*parcel, self._graph, self._at_start)  # type: ignore[call-arg]
+
+
+def _has_new_default() -> bool:
+    """Say whether processes start as Python 3.14 starts them on Linux, where older ones fork."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    return sys.platform == "linux" and sys.version_info >= (3, 14) and method != "spawn"
 
 
 class _Specs:
