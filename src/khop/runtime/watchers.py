@@ -62,10 +62,11 @@ def is_transformed(*values: Any) -> bool:
 
 def is_recording() -> bool:
     """Say whether ``torch.jit.trace``, ``make_fx``, ``torch.export`` or fake tensors are active."""
-    if _is_tracing():
-        return True
-    if not (count_modes() or _python_dispatch._is_in_torch_dispatch_mode):
-        return False
+    has_modes = count_modes() or _python_dispatch._is_in_torch_dispatch_mode
+    return _is_tracing() or bool(has_modes and _has_tracing_mode())
+
+
+def _has_tracing_mode() -> bool:
     return torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch) or any(
         torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES
     )
