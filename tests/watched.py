@@ -72,7 +72,7 @@ def fx_trace_before_dispatch(function, x):
 
 def need_torchscript():
     if not hasattr(torch.jit, "script"):
-        pytest.skip("This PyTorch has no TorchScript.")
+        pytest.skip("This PyTorch has no TorchScript.", allow_module_level=True)
 
 
 def jit_trace(function, x):

@@ -4,6 +4,7 @@ import torch
 import khop
 from khop.autograd import softplus
 from khop.nn.conv.continuous import ShiftedSoftplus
+from watched import need_torchscript
 
 
 @pytest.fixture(autouse=True)
@@ -25,11 +26,15 @@ def test_three_derivatives():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_the_layer_can_be_scripted_and_hooked():
+def test_the_layer_can_be_scripted():
+    need_torchscript()
+    layer, x = khop.nn.CFConv(2, 2, 2, 2).project_out[1], torch.randn(9)
+    torch.testing.assert_close(torch.jit.script(layer)(x), layer(x))
+
+
+def test_the_layer_can_be_hooked():
     layer, x, seen = khop.nn.CFConv(2, 2, 2, 2).project_out[1], torch.randn(9), []
     assert isinstance(layer, ShiftedSoftplus)
-    if hasattr(torch.jit, "script"):
-        torch.testing.assert_close(torch.jit.script(layer)(x), layer(x))
     layer.softplus.register_forward_hook(lambda *_: seen.append(True))
     layer(x)
     assert seen == [True]

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 import khop
+from watched import need_torchscript
 
-if not hasattr(torch.jit, "script"):
-    pytest.skip("PyTorch Geometric needs TorchScript to be imported.", allow_module_level=True)
+need_torchscript()  # PyTorch Geometric cannot be imported without it.
 pyg = pytest.importorskip("torch_geometric.data")
 
 

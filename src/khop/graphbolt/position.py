@@ -7,7 +7,7 @@ from typing import Any
 from khop import rng
 from khop.errors import DGLError
 from khop.graphbolt.item_samplers import ItemSampler
-from khop.loading.position import Position
+from khop.loading.position import Position, batch_layout
 from khop.structure.checked import as_count
 
 _GENERATOR = ("generator_root", "generator_keys", "generator_processes")
@@ -82,6 +82,7 @@ def _keyed(stages: Sequence[Any]) -> dict[str, Any]:
 def _layout(items: ItemSampler | None, stages: Sequence[Any]) -> dict[str, int]:
     if items is None:
         return {"stages": len(stages)}
-    sizes = {"num_ids": len(items._item_set), "batch_size": items._batch_size}
-    flags = {"shuffle": int(bool(items._shuffle)), "drop_last": int(bool(items._drop_last))}
-    return {"stages": len(stages), **sizes, **flags, "ranks": getattr(items, "_world_size", 1)}
+    batches = batch_layout(
+        len(items._item_set), items._batch_size, items._shuffle, items._drop_last
+    )
+    return {"stages": len(stages), **batches, "ranks": getattr(items, "_world_size", 1)}

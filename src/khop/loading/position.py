@@ -16,6 +16,12 @@ _FIELDS = ("root", "root_epoch", "epoch", "batch")
 _OPTIONAL = ("shuffle", "drop_last")
 
 
+def batch_layout(num_ids: int, batch_size: int, shuffle: bool, drop_last: bool) -> dict[str, int]:
+    """Return the part of a layout that every loader of ids has."""
+    flags = {"shuffle": int(bool(shuffle)), "drop_last": int(bool(drop_last))}
+    return {"num_ids": num_ids, "batch_size": batch_size, **flags}
+
+
 class Position:
     """A root key, an epoch, and the number of batches handed out in that epoch.
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from khop.core.base import by_type
 from khop.errors import DGLError
+from khop.loading.position import batch_layout
 from khop.sampling.timed_seeds import TimedSeeds, as_labels, as_times
 from khop.structure import as_ids
 from khop.structure.checked import as_count
@@ -70,8 +71,7 @@ class SeedBatches(torch.utils.data.IterableDataset):
 
     def layout(self, shuffle: bool) -> dict[str, int]:
         """Return the settings on which it depends which ids a batch has."""
-        flags = {"shuffle": int(bool(shuffle)), "drop_last": int(bool(self.drop_last))}
-        return {"num_ids": self.total, "batch_size": self.batch_size, **flags}
+        return batch_layout(self.total, self.batch_size, shuffle, self.drop_last)
 
     def __len__(self) -> int:
         return _pieces(self._share, self.batch_size, self.drop_last)
