@@ -29,6 +29,15 @@ with contextlib.suppress(ModuleNotFoundError):
     hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--mirror", action="store_true", help="repeat public calls on a GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--mirror"):
+        config.pluginmanager.import_plugin("gpu.mirror")
+
+
 def pytest_ignore_collect(collection_path, config):
     """Helpers and programs among the tests hold no doctests, and some run when imported."""
     among_tests = collection_path.is_relative_to(config.rootpath / "tests")
@@ -71,7 +80,7 @@ def real_data():
 
 @pytest.fixture
 def gpu():
-    """The GPU, or else the CPU with its tensors sent down the GPU's path, to be interpreted."""
+    """A card, or else a pretend one whose kernels run in Triton's interpreter."""
     from gpu import harness
 
     with harness.gpu_path() as device:

@@ -106,6 +106,8 @@ def keyed(key: int) -> Iterator[None]:
 
 def next_key() -> int:
     """Take a fresh stream key, in [0, 2**63), from the generator."""
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        raise DGLError("A CUDA graph cannot hold khop's sampling: it would replay one draw.")
     if _thread.keys is not None:
         return next(_thread.keys)
     worker = torch.utils.data.get_worker_info()
@@ -131,11 +133,12 @@ def derive_key(key: int, *parts: int) -> int:
     return key
 
 
-def random_bits(key: int, items: Tensor, draw: Tensor | int = 0) -> Tensor:
+def random_bits(key: int | Tensor, items: Tensor, draw: Tensor | int = 0) -> Tensor:
     """Return 63 random bits, as int64, for each pair of the broadcast ``items`` and ``draw``."""
     stream = _mix(key + (items.long() + 1) * _signed(GAMMA))
-    steps = torch.as_tensor(draw, dtype=torch.int64, device=items.device) + 1
-    return _shift_right(_mix(stream + steps * _signed(GAMMA)), 1)
+    if isinstance(draw, Tensor):
+        return _shift_right(_mix(stream + (draw.long() + 1) * _signed(GAMMA)), 1)
+    return _shift_right(_mix(stream + _signed((draw + 1) * GAMMA & _MASK)), 1)
 
 
 def random_uniform(key: int, items: Tensor, draw: Tensor | int = 0) -> Tensor:

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import khop
-from gpu.harness import cpu_path
 from khop import EID, NID
 from khop import dataloading as dl
 from khop.dataloading import SEED_TIME, TemporalNeighborSampler, TimedSeeds
@@ -171,9 +170,8 @@ def test_parts_give_what_the_whole_graph_does(rule, typed, tmp_path):
 @pytest.mark.parametrize("typed", [False, True])
 def test_the_gpu_picks_what_the_cpu_does(name, typed, gpu):
     (g, seeds), sampler = timed_case(typed), TemporalNeighborSampler([2, 2], **RULES[name])
-    with cpu_path():
-        khop.seed(1)
-        expected = plain(sampler.sample(g, seeds)[2])
+    khop.seed(1)
+    expected = plain(sampler.sample(g, seeds)[2])
     khop.seed(1)
     g, seeds = timed_case(typed)[0].to(gpu), seeds._replace(ids=plain(seeds.ids))
     assert plain(sampler.sample(g, seeds)[2]) == expected

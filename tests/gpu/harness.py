@@ -1,42 +1,79 @@
-"""Run the GPU's code path: on CUDA if there is one, and else in Triton's interpreter."""
+"""Run the GPU's code path: on a card if there is one, and else on the pretend devices."""
 
 import contextlib
 import dataclasses
 import importlib
 import importlib.util
+import warnings
 from unittest import mock
 
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from khop.kernels import dispatch
-
 HAS_CUDA = torch.cuda.is_available()
-DEVICE = torch.device("cuda", 0) if HAS_CUDA else torch.device("cpu")
-needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="needs a CUDA device")
+DEVICE = torch.device("cuda", 0)
+needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="needs a real CUDA device")
+needs_pretence = pytest.mark.skipif(HAS_CUDA, reason="reads the log of the pretend devices")
+
+
+def need_triton():
+    pytest.importorskip("triton", "3.6")
 
 
 @contextlib.contextmanager
-def gpu_path():
-    """Yield the device whose tensors now go to the Triton kernels."""
-    if not dispatch.has_triton():
-        pytest.skip("needs Triton")
+def gpu_path(interpreted=True):
+    """Yield a GPU. On a pretend one, a hazard between streams fails the test."""
+    need_triton()
     if HAS_CUDA:
         yield DEVICE
         return
-    from gpu import interpreter
+    from gpu.pretend import pretend_cuda
 
-    interpreter.make_strict()
-    with mock.patch.object(dispatch, "_interpreting", True):
+    with pretend_cuda(interpreted) as log:
         yield DEVICE
+    assert not log.hazards
+
+
+def pretend_log():
+    from gpu.pretend import machine
+
+    return machine.state.log
+
+
+@dataclasses.dataclass
+class Waits:
+    """Where the host has waited for the training stream, and for any other."""
+
+    training: list = dataclasses.field(default_factory=list)
+    loading: list = dataclasses.field(default_factory=list)
 
 
 @contextlib.contextmanager
-def cpu_path():
-    """Inside ``gpu_path``, send CPU tensors to the CPU's kernels again, to compare the two."""
-    with mock.patch.object(dispatch, "_interpreting", False):
-        yield
+def counted_waits():
+    """Yield ``Waits``, which are complete once the block has ended."""
+    waits = Waits()
+    if not HAS_CUDA:
+        log = pretend_log().waits
+        start = len(log)
+        yield waits
+        for is_side, where in log[start:]:
+            (waits.loading if is_side else waits.training).append(where)
+        return
+
+    def count(message, category, file, line, *_):
+        if "called a synchronizing" in str(message):
+            is_side = torch.cuda.current_stream() != torch.cuda.default_stream()
+            (waits.loading if is_side else waits.training).append(f"{file}:{line}")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.showwarning = count
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield waits
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
 
 
 @contextlib.contextmanager

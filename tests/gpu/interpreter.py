@@ -18,7 +18,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from khop.kernels.gpu._launch import Kernel
 
 _SCALARS = {"int32": np.int32, "int64": np.int64, "fp32": np.float32, "fp64": np.float64}
-_spans = []
+_spans, _written = [], set()
 _patched_languages = {}
 
 
@@ -36,11 +36,20 @@ def _span(tensor):
 
 
 def _check_bounds(pointers, mask):
+    """Return the span that an access falls in, if any lane is live."""
     used = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool)]
-    if used.size:
-        low, high = int(used.min()), int(used.max())
-        if not any(start <= low and high < stop for start, stop in _spans):
-            raise IndexError("A kernel reached outside its tensors.")
+    if not used.size:
+        return None
+    low, high = int(used.min()), int(used.max())
+    for start, stop in _spans:
+        if start <= low and high < stop:
+            return start, stop
+    raise IndexError("A kernel reached outside its tensors.")
+
+
+def written_among(tensors):
+    """Return those of its ``tensors`` that the latest launch wrote to."""
+    return [x for x in tensors if x.numel() and _span(x) in _written]
 
 
 def _typed(value, kind):
@@ -69,6 +78,7 @@ def _patch_launches():
     def _(launch, kernel, grid, *args, **kwargs):
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
         _spans[:] = [_span(x) for x in tensors if x.numel()]
+        _written.clear()
         args = map(_typed, args, kernel.types.values())
         kwargs = {name: _typed(x, kernel.types.get(name)) for name, x in kwargs.items()}
         try:
@@ -109,12 +119,12 @@ def _patch_memory():
 
     @_replaces(InterpreterBuilder, "create_masked_store")
     def _(store, builder, pointers, values, mask, *rest):
-        _check_bounds(pointers, mask)
+        _written.add(_check_bounds(pointers, mask))
         return store(builder, pointers, values, mask, *rest)
 
     @_replaces(InterpreterBuilder, "create_atomic_rmw")
     def _(update, builder, op, pointers, values, mask, *rest):
-        _check_bounds(pointers, mask)
+        _written.add(_check_bounds(pointers, mask))
         return update(builder, op, pointers, values, mask, *rest)
 
 

@@ -1,23 +1,13 @@
 """GraphBolt's pipelines on the GPU, on pinned memory, and through the side stream."""
 
-import gc
-
 import pytest
 import torch
 
 import khop
-from gpu.harness import cpu_path
-from gpu.stand_ins import Streams, pinning_runtime
+from gpu.harness import counted_waits
 from khop import graphbolt as gb
 
 NODES = 40
-
-
-@pytest.fixture
-def is_locked(gpu):
-    with pinning_runtime() as is_locked:
-        yield is_locked
-        gc.collect()
 
 
 def parts(typed):
@@ -54,18 +44,17 @@ def batches(graph, feature, device, sample):
     ],
 )
 @pytest.mark.parametrize("place", ["gpu", "pinned"])
-def test_batches_equal_the_cpus(gpu, is_locked, typed, sample, place):
-    with cpu_path():
-        expected = batches(*parts(typed), torch.device("cpu"), sample)
+def test_batches_equal_the_cpus(gpu, typed, sample, place):
+    expected = batches(*parts(typed), torch.device("cpu"), sample)
     graph, feature = (x.to(gpu) if place == "gpu" else x.pin_memory_() for x in parts(typed))
     torch.testing.assert_close(batches(graph, feature, gpu, sample), expected)
     if place == "pinned":
-        assert is_locked(graph.indices) and is_locked(feature.read())
+        assert graph.indices.is_pinned() and feature.read().is_pinned()
         assert gpu in graph._topology().views and gpu in feature._pins
 
 
 @pytest.mark.parametrize("is_pinned", [False, True])
-def test_a_cached_feature_counts_misses_and_follows_updates(gpu, is_locked, is_pinned):
+def test_a_cached_feature_counts_misses_and_follows_updates(gpu, is_pinned):
     feature, ids = gb.TorchBasedFeature(torch.eye(4)), torch.tensor([1, 3], device=gpu)
     cached = gb.gpu_cached_feature({"x": feature.pin_memory_() if is_pinned else feature}, 999)["x"]
     for _ in range(4):
@@ -81,15 +70,22 @@ def test_a_cached_feature_counts_misses_and_follows_updates(gpu, is_locked, is_p
 
 
 @pytest.mark.parametrize("front", [iter, gb.DataLoader])
-def test_copy_to_stages_on_the_side_stream(front):
+def test_copy_to_stages_on_the_side_stream(gpu, front):
     graph, _ = parts(False)
-    stages = gb.ItemSampler(gb.ItemSet(9, "seeds"), 5).sample_neighbor(graph, [2]).copy_to("cpu")
-    with Streams().installed() as streams:
-        for batch in front(stages):
-            staged = {buffer.data_ptr(): stream for buffer, stream in streams.buffers}
-            for array in (
-                batch.input_nodes,
-                batch.sampled_subgraphs[0].sampled_csc._arrays.indices,
-            ):
-                assert staged[array.data_ptr()] is streams.side
-                assert streams.is_shared(array, streams.main)
+    stages = gb.ItemSampler(gb.ItemSet(9, "seeds"), 5).sample_neighbor(graph, [2]).copy_to(gpu)
+    with counted_waits() as waits:
+        sums = [
+            batch.input_nodes.sum() + batch.blocks[0].edges()[0].sum() for batch in front(stages)
+        ]
+    assert len(sums) == 2 and not waits.training and not waits.loading
+
+
+@pytest.mark.parametrize(("typed", "fanout"), [(False, [2]), (True, [2]), (True, [1, 2])])
+def test_a_hop_waits_at_most_twice(gpu, typed, fanout):
+    graph, seeds = parts(typed)[0].to(gpu), gb.ItemSet(5, "seeds")
+    stages = gb.ItemSampler(gb.HeteroItemSet({"n": seeds}) if typed else seeds, 5).copy_to(gpu)
+    loader = gb.DataLoader(stages.sample_neighbor(graph, [torch.tensor(fanout)] * 2))
+    for _ in range(2):
+        with counted_waits() as waits:
+            sums = [block.in_degrees(etype=block.etypes[0]) for x in loader for block in x.blocks]
+    assert len(sums) == 2 and not waits.training and len(waits.loading) <= 4, waits

@@ -1,14 +1,11 @@
 """Whole mini-batches made on the GPU equal the CPU's, and never pass through the host."""
 
-import gc
-from unittest import mock
-
 import pytest
 import torch
 
 import khop
-from gpu.harness import cpu_path
-from gpu.stand_ins import HostTraffic, pinning_runtime
+from gpu.compiling import recorded_launches
+from gpu.harness import counted_waits, needs_pretence
 from khop import DGLError, DGLGraph
 from khop import dataloading as dl
 from khop.storage import CachedFeature, PinnedFeature, TensorFeature
@@ -16,13 +13,6 @@ from khop.storage import CachedFeature, PinnedFeature, TensorFeature
 NODES, EDGES = 60, 500
 FEATURES = {"prefetch_node_feats": ["x"], "prefetch_labels": ["y"]}
 REVERSES = torch.arange(EDGES).roll(EDGES // 2)
-
-
-@pytest.fixture(autouse=True)
-def _runtime(gpu):
-    with pinning_runtime():
-        yield
-        gc.collect()
 
 
 def graph(typed=False):
@@ -85,21 +75,16 @@ def batches(g, name, **options):
     return plain(list(loader), loader.device)
 
 
-def on_cpu(g, name):
-    with cpu_path():
-        return batches(g, name)
-
-
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_batches_equal_the_cpus(gpu, name):
     typed = name == "typed links"
-    torch.testing.assert_close(batches(graph(typed).to(gpu), name), on_cpu(graph(typed), name))
+    torch.testing.assert_close(batches(graph(typed).to(gpu), name), batches(graph(typed), name))
 
 
 @pytest.mark.parametrize("name", ["uniform", "weighted", "labor", "links", "typed links"])
 def test_zero_copy_batches_equal_the_cpus(gpu, name):
     g = graph(name == "typed links")
-    expected = on_cpu(graph(name == "typed links"), name)
+    expected = batches(graph(name == "typed links"), name)
     torch.testing.assert_close(batches(g, name, use_uva=True, device=gpu), expected)
     assert g.is_pinned() and g.device.type == "cpu"
 
@@ -111,7 +96,7 @@ def test_a_graph_on_the_gpu_may_keep_its_features_on_the_host(gpu, kind):
     g.ndata["x"] = (
         PinnedFeature(rows, gpu) if pinned else CachedFeature(TensorFeature(rows), 999, gpu)
     )
-    torch.testing.assert_close(batches(g, "links"), on_cpu(graph(), "links"))
+    torch.testing.assert_close(batches(g, "links"), batches(graph(), "links"))
 
 
 @pytest.mark.parametrize("use_uva", [False, True])
@@ -136,7 +121,7 @@ def test_refused_options(gpu):
     }.items():
         with pytest.raises(DGLError, match=text):
             list(dl.DataLoader(graph(), [0], sampler, gpu, **options))
-    with cpu_path(), pytest.raises(DGLError, match="CUDA"):
+    with pytest.raises(DGLError, match="CUDA"):
         dl.DataLoader(graph(), [0], sampler, "cpu", use_uva=True)
 
 
@@ -152,32 +137,58 @@ def by_hand(g, ids):
     return pairs, negatives, block, g.edge_subgraph(ids), g.in_subgraph(seeds), g.subgraph(seeds)
 
 
+@needs_pretence
 @pytest.mark.parametrize("name", [*SAMPLERS, "by hand"])
-def test_no_array_passes_through_the_host(gpu, name):
+def test_no_array_passes_through_the_host(gpu, name, monkeypatch):
+    monkeypatch.setitem(globals(), "REVERSES", REVERSES.to(gpu))
     g = graph(name == "typed links").to(gpu).materialize_data()
     ids = torch.arange(3, 10, dtype=g.idtype, device=gpu)
     sample = by_hand if name == "by hand" else SAMPLERS[name]().sample
-    # Every kernel of the CPU is launched through the threads or handed a buffer.
-    with mock.patch("khop.runtime.buffers.empty", None), HostTraffic().watching() as traffic:
+    with counted_waits() as waits:
         sample(g, {"to": ids} if name == "typed links" else ids)
-    assert traffic.launches
+    copies = [where for where in waits.training if "a copy to" in where]
+    # Only sizes and the range of ids come back.
+    assert all("readback.py" in where or "at structure/ids.py" in where for where in copies), copies
 
 
 def test_a_step_by_hand_equals_the_cpus(gpu):
     ids = torch.arange(3, 10)
     result = plain(by_hand(graph().to(gpu), ids.to(gpu)), gpu)
     khop.seed(0)
-    with cpu_path():
-        torch.testing.assert_close(result, plain(by_hand(graph(), ids), ids.device))
+    torch.testing.assert_close(result, plain(by_hand(graph(), ids), ids.device))
 
 
-def test_a_hop_launches_five_kernels_and_waits_three_times(gpu):
+def test_a_hop_launches_five_kernels(gpu):
     g, seeds = graph().to(gpu), torch.arange(7, device=gpu)
     g.create_formats_()
     g.edata.clear()
-    with HostTraffic().watching() as traffic:
+    with recorded_launches() as launches:
         dl.NeighborSampler([15, 10, 5]).sample_blocks(g, seeds)
-    assert (traffic.launches, traffic.waits) == (3 * 5, 3 * 3)
+    assert len(launches) == 3 * 5
+
+
+@pytest.mark.parametrize("fanout", [2, 40])
+def test_repeated_seeds_and_exclusions_equal_the_cpus(gpu, fanout):
+    def blocks(device):
+        khop.seed(1)
+        seeds, excluded = (torch.tensor(x, device=device) for x in ([5, 2, 5], [*range(200)] * 2))
+        return dl.NeighborSampler([2, fanout]).sample(graph().to(device), seeds, excluded)
+
+    torch.testing.assert_close(plain(blocks(gpu), gpu), plain(blocks("cpu"), torch.device("cpu")))
+
+
+def test_ids_that_khop_made_are_checked_again_once_they_change(gpu):
+    g, seeds = graph().to(gpu), torch.arange(3, device=gpu)
+    loader = dl.DataLoader(g, seeds, dl.NeighborSampler([2]), batch_size=3)
+    ((inputs, _, _),) = loader
+    with counted_waits() as waits:
+        g.in_degrees(inputs)
+    assert not waits.training
+    inputs[0], seeds[0] = NODES, -4
+    with pytest.raises(DGLError, match=str(NODES)):
+        g.in_degrees(inputs)
+    with pytest.raises(DGLError, match="-4"):
+        list(loader)
 
 
 @pytest.mark.parametrize("bad", [-1, EDGES, 2**40])

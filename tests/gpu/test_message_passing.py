@@ -1,6 +1,5 @@
 """Message passing in the tiles that a GPU gets, on rows that are cut, against the CPU's results."""
 
-import contextlib
 import math
 
 import pytest
@@ -9,7 +8,7 @@ import torch
 import khop
 import khop.function as fn
 from gpu.compiling import recorded_launches
-from gpu.harness import HAS_CUDA, cpu_path, needs_cuda
+from gpu.harness import HAS_CUDA, counted_waits
 from khop import ops
 from khop.autograd.attention import attention
 from khop.kernels.gpu import _pieces
@@ -47,8 +46,7 @@ def results_and_gradients(function, graph, inputs):
 def check(device, function, *shapes, dtype=torch.float32, graph=None):
     graph = block() if graph is None else graph
     inputs = [torch.randn(shape).to(dtype) for shape in shapes]
-    with cpu_path():
-        expected = results_and_gradients(function, graph, [x.double() for x in inputs])
+    expected = results_and_gradients(function, graph, [x.double() for x in inputs])
     with recorded_launches() as launches:
         found = results_and_gradients(function, graph.to(device), inputs)
     for actual, wanted in zip(found, expected, strict=True):
@@ -155,9 +153,11 @@ def test_a_block_of_another_size_compiles_nothing(gpu):
     assert specialisations([2] * 16) == specialisations([3, 1, 30])
 
 
-@needs_cuda
 def test_a_step_waits_for_nothing_repeats_exactly_and_follows_the_current_stream(gpu):
-    graph, x = block([3000, 5, 0, 900]).to(gpu), torch.randn(NUM_SRC, 2, 8, device=gpu)
+    graph, x = (
+        block([3000, 5, 0, 900] if HAS_CUDA else [30, 5, 0, 9]).to(gpu),
+        torch.randn(NUM_SRC, 2, 8, device=gpu),
+    )
     x.requires_grad_()
 
     def step(values):
@@ -172,21 +172,14 @@ def test_a_step_waits_for_nothing_repeats_exactly_and_follows_the_current_stream
     torch.cuda.synchronize()
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     torch.use_deterministic_algorithms(False)
-    with waiting_forbidden():
+    with counted_waits() as waits:
         step(x)
+    assert not waits.training
 
 
-@contextlib.contextmanager
-def waiting_forbidden():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-@pytest.mark.skipif(not HAS_CUDA or torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_a_gpu_that_is_not_the_current_one():
+def test_a_gpu_that_is_not_the_current_one(gpu):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
     check(torch.device("cuda", 1), everything, (NUM_SRC, 2, 8), dtype=torch.float64)
 
 

@@ -5,8 +5,14 @@ import itertools
 import pytest
 import torch
 
+import khop
+from gpu.compiling import recorded_launches
 from gpu.harness import Twin
 from khop.kernels.cpu import labor, pick, ranked, relabel, slots, weighted
+from khop.kernels.reference import farthest
+from khop.kernels.reference import labor as padded_labor
+from khop.kernels.reference import pick as padded
+from khop.kernels.reference import relabel as padded_labels
 from khop.kernels.reference import slots as reference_slots
 
 DEGREES = [0, 1, 2, 5, 15, 16, 33, 34, 41, 0, 64, 200, 700, 0]
@@ -55,6 +61,7 @@ def test_labor_picks(drift, with_chances, count):
     rule = (chances, 10, KEY, 7, drift)
     rows = some_rows(count + 1)[1:]
     same_on_both(labor, "pick_by_variate", indptr, indices, rows, *rule)
+    same_on_both(padded_labor, "pick_padded_by_variate", indptr, indices, rows, *rule)
     same_on_both(ranked, "pick_lowest", indptr, indices, rows, *rule[1:])
 
 
@@ -113,3 +120,68 @@ def test_gathering_never_reads_outside_the_table():
     table = torch.arange(1.0, 401).view(4, 100)[1:]
     rows = Twin("gather").gather_rows(table, torch.tensor([2, 3, -1, 2**40]))
     assert rows[0].equal(table[2]) and not rows[1:].any()
+
+
+@pytest.mark.parametrize("fanout", [1, 5, 32])
+@pytest.mark.parametrize("replace", [False, True])
+@pytest.mark.parametrize("skipped", [None, torch.tensor([0, 4, 900])])
+def test_padded_picks(fanout, replace, skipped):
+    rows = some_rows()
+    same_on_both(padded, "pick_padded", *matrix()[:2], rows, rows, fanout, replace, KEY, skipped)
+
+
+@pytest.mark.parametrize("stride", [1, 1 << 50])
+@pytest.mark.parametrize("sizes", [(0, 5), (7, 0), (300, 2500), (5, 0, 600, 9)])
+def test_labels_of_padded_ids(stride, sizes):
+    first, *rest = (torch.randint(200, (size,)) * stride for size in sizes)
+    for ids in rest:
+        ids[len(ids) // 3 :] = -1
+    same_on_both(padded_labels, "relabel_padded", first, rest, 200 * stride)
+
+
+def walked_graph(device):
+    generator = torch.Generator().manual_seed(0)
+    ends = [tuple(torch.randint(25, (2, size), generator=generator)) for size in (90, 60)]
+    g = khop.heterograph({("n", "a", "n"): ends[0], ("n", "b", "n"): ends[1]}, {"n": 27})
+    g.edges["a"].data["w"] = torch.randn(90, generator=generator).relu()
+    return g.to(device)
+
+
+def same_walks(gpu, walk):
+    found = []
+    for device in ("cpu", gpu):
+        khop.seed(4)
+        with recorded_launches() as launches:
+            found.append(walk(walked_graph(device), torch.arange(40, device=device) % 27))
+    assert any(launch.name.startswith("_walk") for launch in launches)
+    torch.testing.assert_close(found[1], [x.to(gpu) for x in found[0]])
+
+
+@pytest.mark.parametrize("prob", [None, "w"])
+@pytest.mark.parametrize("restart_prob", [None, torch.tensor([0, 0.5, 0.1, 0, 1])])
+def test_walks(gpu, prob, restart_prob):
+    rule = {"metapath": "aabab", "prob": prob, "restart_prob": restart_prob, "return_eids": True}
+    same_walks(gpu, lambda g, starts: khop.sampling.random_walk(g, starts, **rule))
+
+
+@pytest.mark.parametrize(("p", "q", "prob"), [(2, 0.5, None), (0.3, 3, "w"), (1e-9, 1, None)])
+def test_second_order_walks(gpu, p, q, prob):
+    def walk(g, starts):
+        return khop.sampling.node2vec_random_walk(g["a"], starts[:9], p, q, 3, prob, True)
+
+    same_walks(gpu, walk)
+
+
+def test_walks_refuse_a_bad_weight(gpu):
+    g = khop.graph(([0, 0, 1], [1, 0, 0])).to(gpu)
+    g.edata["w"] = torch.tensor([1, -2.0, 1], device=gpu)
+    with pytest.raises(khop.DGLError, match="-2"):
+        khop.sampling.random_walk(g, [1], length=2, prob="w")
+    with pytest.raises(khop.DGLError, match="-2"):
+        khop.sampling.node2vec_random_walk(g, [1], 1, 1, 2, "w")
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 2), (2, 40, 3), (1, 4500, 1)])
+def test_farthest_points_with_ties(shape):
+    points, starts = torch.randint(9, shape).float(), torch.randint(shape[1], shape[:1])
+    same_on_both(farthest, "farthest_points", points, starts, min(shape[1], 12))

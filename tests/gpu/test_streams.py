@@ -1,72 +1,84 @@
-"""The order of a loader's side stream and the loop's own: with stand-ins, and on a GPU."""
+"""The order of a loader's side stream and the loop's own.
 
-import contextlib
+On a card a race shows as a wrong value. The pretend devices fail a test for the chance of one.
+"""
+
 import functools
+import threading
 
 import pytest
 import torch
 
 import khop
-from gpu.harness import DEVICE, needs_cuda
-from gpu.stand_ins import Streams
+from gpu.harness import DEVICE, HAS_CUDA, needs_pretence, pretend_log
 from khop import dataloading as dl
 from khop.loading.prefetcher import prefetched
 from khop.loading.transfer import overlapped
 from khop.storage import CachedFeature, TensorFeature
 
-CPU = torch.device("cpu")
 AHEAD = functools.partial(prefetched, num_threads=1, depth=2)
 RUNS = pytest.mark.parametrize("run", [{}, {"run": AHEAD}], ids=["in the loop", "ahead"])
 # Several milliseconds of a GPU's clock.
 LONG = 20_000_000
 
 
-@pytest.fixture
-def streams():
-    with Streams().installed() as streams:
-        yield streams
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+@needs_pretence
+@RUNS
+def test_work_on_the_hosts_data_never_waits_for_training(run):
+    main = torch.cuda.current_stream()
+
+    def work(item):
+        return torch.full((2,), item, device=DEVICE), torch.cuda.current_stream()
+
+    for item, (batch, side) in enumerate(overlapped(work, range(6), DEVICE, **run)):
+        assert side is not main and not side.clock[main]
+        assert (batch + 1).numel() == 2 and main.clock[side] > item
 
 
 @RUNS
-def test_a_batch_is_made_aside_and_finished_before_it_is_used(streams, run):
-    def work(item):
-        return streams.current().queue(), {"rows": [torch.tensor([item])]}
+def test_work_follows_what_the_loop_has_written(run):
+    counts = torch.zeros(5, device=DEVICE)
 
-    for _ in range(2):
-        for item, (made, batch) in enumerate(overlapped(work, range(6), CPU, **run)):
-            assert made[0] == "side" and streams.main.follows(made)
-            assert streams.is_shared(batch["rows"][0], streams.main) and batch["rows"][0] == item
-            streams.main.queue()
-    # Work on the host's data never waits for training.
-    assert streams.side.clock == {"main": 0, "side": 12}
+    def items():
+        for step in range(5):
+            tables.append(counts + step)
+            yield step
 
-
-@RUNS
-@pytest.mark.parametrize("reads_device", [False, True])
-def test_work_follows_what_made_its_input(streams, run, reads_device):
-    def work(item):
-        made, seeds = item
-        assert reads_device or streams.is_shared(seeds, streams.side)
-        return streams.current().follows(made)
-
-    items = ((streams.main.queue(), None if reads_device else torch.ones(1)) for _ in range(5))
-    assert list(overlapped(work, items, CPU, reads_device=reads_device, **run)) == [True] * 5
+    tables = []
+    batches = overlapped(lambda step: tables[step] * 2, items(), DEVICE, reads_device=True, **run)
+    assert torch.stack(list(batches))[:, 0].tolist() == [0, 2, 4, 6, 8]
 
 
-def test_work_ahead_does_not_wait_for_the_step_before_its_own(streams):
+@needs_pretence
+def test_work_ahead_does_not_wait_for_the_step_before_its_own():
+    main = torch.cuda.current_stream()
+
     def work(_):
-        return streams.side.clock["main"]
+        return torch.cuda.current_stream().clock[main]
 
-    for step, waited_for in enumerate(overlapped(work, range(7), CPU, AHEAD, reads_device=True)):
+    for step, waited_for in enumerate(overlapped(work, range(7), DEVICE, AHEAD, reads_device=True)):
         assert waited_for == max(step - 2, 0)
-        streams.main.queue()
+        main.queue()
 
 
-def test_leaving_early_waits_for_work_that_was_never_received(streams):
-    batches = overlapped(lambda _: streams.side.queue(), range(9), CPU, AHEAD)
+def test_leaving_early_waits_for_work_that_was_never_received():
+    table, is_ahead = torch.ones(9, device=DEVICE), threading.Event()
+
+    def work(item):
+        torch.cuda._sleep(LONG)
+        seen.append(table[item].clone())
+        if item:
+            is_ahead.set()
+
+    seen, batches = [], overlapped(work, range(9), DEVICE, AHEAD, reads_device=True)
     next(batches)
+    is_ahead.wait()
     batches.close()
-    assert streams.main.clock["side"] == streams.side.clock["side"]
+    table.zero_()
+    assert all(torch.stack(seen).tolist())
 
 
 def numbered_graph(count=3000, width=64):
@@ -80,19 +92,31 @@ def loader_of(g, count, device, **options):
     return dl.DataLoader(g, torch.arange(count), sampler, device, batch_size=count // 6, **options)
 
 
+class CurrentDeviceSampler(dl.NeighborSampler):
+    thread_safe = True
+
+    def sample(self, g, seeds):
+        return *super().sample(g, seeds), torch.ones(1, device="cuda")
+
+
+@needs_pretence
 @pytest.mark.parametrize("threaded", [False, True])
-def test_a_loader_stages_structure_ids_and_features(streams, threaded):
-    g = numbered_graph(60, 3)
-    for inputs, outputs, blocks in loader_of(g, 12, CPU, use_prefetch_thread=threaded):
-        x, ids = blocks[0].srcdata["x"], blocks[0].srcdata[khop.NID]
-        assert x.equal(g.ndata["x"][inputs]) and ids.equal(inputs)
-        staged = {buffer.data_ptr(): stream for buffer, stream in streams.buffers}
-        for array in (x, ids, inputs, outputs, *blocks[1]._contents.relations[0].arrays[:2]):
-            assert staged[array.data_ptr()] is streams.side
-            assert streams.is_shared(array, streams.main)
+@pytest.mark.parametrize("is_current", [False, True])
+def test_a_loader_opens_no_context_on_another_gpu(threaded, is_current):
+    if is_current:
+        torch.cuda.set_device(1)
+    g, options = numbered_graph(60, 3), {"use_prefetch_thread": threaded, "batch_size": 4}
+    sampler = (CurrentDeviceSampler if is_current else dl.NeighborSampler)([2])
+    assert len(list(dl.DataLoader(g, range(8), sampler, "cuda:1", **options))) == 2
+    assert pretend_log().contexts == {1}
 
 
-@needs_cuda
+@needs_pretence
+def test_loader_threads_start_on_the_loops_gpu():
+    torch.cuda.set_device(1)
+    assert list(AHEAD(lambda _: torch.cuda.current_device(), range(2))) == [1, 1]
+
+
 @RUNS
 def test_slow_streams_neither_overtake_nor_reuse_memory(run):
     def items():
@@ -112,12 +136,12 @@ def test_slow_streams_neither_overtake_nor_reuse_memory(run):
     assert torch.stack(seen).tolist() == [2 * step + 2 for step in range(8)]
 
 
-@needs_cuda
 @pytest.mark.parametrize("place", ["host", "pinned", "cached", "gpu"])
 def test_batches_outlast_a_slow_step_without_a_device_wide_wait(place, monkeypatch):
-    g = numbered_graph().to(DEVICE if place == "gpu" else "cpu")
-    cache = {"node": {"x": 500}} if place == "cached" else None
-    loader = loader_of(g, 1200, DEVICE, use_uva=place == "pinned", gpu_cache=cache)
+    size = 3000 if HAS_CUDA else 60
+    g = numbered_graph(size).to(DEVICE if place == "gpu" else "cpu")
+    cache = {"node": {"x": size // 6}} if place == "cached" else None
+    loader = loader_of(g, size // 5, DEVICE, use_uva=place == "pinned", gpu_cache=cache)
     wrong = torch.zeros((), dtype=torch.int64, device=DEVICE)
     with monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "synchronize", lambda *_: pytest.fail("waited for the device"))
@@ -127,12 +151,15 @@ def test_batches_outlast_a_slow_step_without_a_device_wide_wait(place, monkeypat
     assert int(wrong) == 0
 
 
-@needs_cuda
 def test_streams_take_turns_at_a_cache():
     table, ids = torch.randn(512, 64), torch.arange(256, device=DEVICE)
     cache, side = CachedFeature(TensorFeature(table), 1 << 20, DEVICE), torch.cuda.Stream(DEVICE)
     torch.cuda.synchronize()
-    for context in (torch.cuda.stream(side), contextlib.nullcontext()):
-        with context:
-            assert cache.read(ids).cpu().equal(table[:256])
+    with torch.cuda.stream(side):
+        first = cache.read(ids)
+    assert cache.read(ids).cpu().equal(table[:256])
+    with torch.cuda.stream(side):
+        assert first.cpu().equal(table[:256])
+        cache.write(ids[:1], first[:1])
     assert cache.hit_rate == 0.5
+    del cache

@@ -9,6 +9,7 @@ import torch
 import khop
 from khop import EID
 from khop.dataloading import DataLoader, LaborSampler, NeighborSampler
+from khop.runtime.readback import answered
 from khop.sampling.request import Request
 from khop.sampling.source import source_of
 from khop.sampling.variates import pick_labor
@@ -76,7 +77,7 @@ def test_weights_over_chances_estimate_the_weighted_mean_without_bias(weighted, 
     weights /= weights.max()
     request = Request(0, many.nodes(), 3, khop.rng.derive_key(5, 0), labor=True)
     (eligible,) = source_of(many).eligible_edges([request])
-    picks, ratios = pick_labor(eligible, weights[eligible.edge_ids()], request, rounds)
+    picks, ratios = answered(pick_labor(eligible, weights[eligible.edge_ids()], request, rounds))
     src, dst = many.find_edges(picks.edge_ids().long())
     zeros = torch.zeros(many.num_nodes(), dtype=torch.float64)
     sums = zeros.index_add(0, dst, ratios * many.ndata["x"][src, 0])

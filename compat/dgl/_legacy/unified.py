@@ -4,7 +4,6 @@ from typing import Any
 
 from torch import Tensor
 
-from khop.kernels.dispatch import is_gpu
 from khop.storage import PinnedFeature
 from khop.structure import as_ids
 
@@ -23,7 +22,7 @@ class UnifiedTensor:
         return repr(self._host)
 
     def __getitem__(self, key: Any) -> Tensor:
-        if isinstance(key, Tensor) and is_gpu(key.device):
+        if isinstance(key, Tensor) and key.is_cuda:
             return self._rows.read(as_ids(key, "key", len(self))).to(key.device)
         return self._host[key]
 

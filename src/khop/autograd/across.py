@@ -10,7 +10,7 @@ from khop.autograd.broadcast import folded
 from khop.autograd.functions import CombineOnEdges, remember_ends
 from khop.autograd.launch import edge_shape
 from khop.autograd.operators import BINARY, edge_operands, rounded, sddmm
-from khop.kernels.dispatch import dispatched, has_triton, is_gpu
+from khop.kernels.dispatch import dispatched, has_triton
 from khop.kernels.reference import sddmm as reference
 from khop.runtime.watchers import is_plain
 from khop.structure import Relation
@@ -25,7 +25,9 @@ def shares_launch(device: torch.device, op: str, lhs_at: str, rhs_at: str) -> bo
     """Say whether ``sddmm_across`` serves this operator on ``device``."""
     if torch.compiler.is_dynamo_compiling():
         return False
-    return op in BINARY and lhs_at != rhs_at and is_gpu(device) and has_triton()
+    is_served = op in BINARY and lhs_at != rhs_at and has_triton(device)
+    # A CUDA graph would read the table of addresses again, long after it was freed.
+    return is_served and not torch.cuda.is_current_stream_capturing()
 
 
 def sddmm_across(jobs: Sequence[Job], op: str, lhs_at: str, rhs_at: str) -> list[Tensor]:

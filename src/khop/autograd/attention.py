@@ -44,8 +44,13 @@ def attention(
     if not 0 <= dropout <= 1:
         raise DGLError(f'"dropout" must be between 0 and 1, not {dropout}.')
     operands = _checked(relation, score, src, dst, values, attn, weights)
-    # From PyTorch's generator, so that activation checkpointing draws it again.
-    key = torch.randint(2**63 - 1, (), device="cpu") if dropout else None
+    # From PyTorch's generator, so that activation checkpointing draws it again, and on a GPU from
+    # that device's, so that each replay of a CUDA graph draws a new one.
+    key = (
+        torch.randint(2**63 - 1, (), device=src.device if src.is_cuda else "cpu")
+        if dropout
+        else None
+    )
     settings = (score, float(constant), float(dropout), key)
     if is_transformed(*operands):
         return _composed(relation, *settings, *operands)
@@ -119,7 +124,11 @@ def _checked_weights(relation: Relation, weights: Tensor, heads: int) -> Tensor:
 def _unpacked(
     score: str, constant: float, dropout: float, key: Tensor | None, *operands: Any
 ) -> tuple[Operands, Settings]:
-    return Operands(*operands), Settings(score, constant, dropout, 0 if key is None else int(key))
+    return Operands(*operands), Settings(score, constant, dropout, _as_key(key))
+
+
+def _as_key(key: Tensor | None) -> int | Tensor:
+    return 0 if key is None else key if key.is_cuda else int(key)
 
 
 def _contiguous(operands: Operands) -> Operands:
@@ -224,7 +233,7 @@ def _composed(
         shares = torch.nn.functional.dropout(shares, dropout)
     elif key is not None:
         eids = torch.arange(relation.num_edges, device=relation.device)
-        settings = Settings(score, constant, dropout, int(key))
+        settings = Settings(score, constant, dropout, _as_key(key))
         shares = shares * reference.dropout_factors(eids, shares, settings)[..., None]
     shares = shares if weights is None else shares * weights[..., None]
     out = sum_messages(relation, "v", "mul", operands.messages(), shares, False)

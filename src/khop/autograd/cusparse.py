@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.kernels.dispatch import is_gpu
 from khop.structure import Compressed, Relation
 
 _LEAST_EDGES = 1 << 20
@@ -23,7 +22,7 @@ def competes(relation: Relation, x: Tensor, w: Tensor | None) -> bool:
     """Say whether the sum of ``x`` (N, H, D) times ``w`` (E, H, D) is one for ``sum_rows``."""
     return (
         relation.num_edges >= _LEAST_EDGES
-        and is_gpu(x.device)
+        and x.is_cuda
         and x.dtype in (torch.float32, torch.float64)
         and x.shape[1] == 1
         and x.shape[2] > 0
@@ -67,7 +66,7 @@ class _Contest:
             type(x) in (Tensor, torch.nn.Parameter)
             and len(self._rows.indices) <= (len(self._rows.indptr) - 1) * len(x)
             and not torch.are_deterministic_algorithms_enabled()
-            and not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+            and not torch.cuda.is_current_stream_capturing()
         )
 
     def _library_is_better(self, x: Tensor, w: Tensor | None, mean: bool) -> bool:
@@ -119,5 +118,4 @@ def _timed(function: Callable[[], Tensor]) -> tuple[float, Tensor]:
 
 
 def _wait_for(result: Tensor) -> None:
-    if result.is_cuda:
-        torch.cuda.current_stream(result.device).synchronize()
+    torch.cuda.current_stream(result.device).synchronize()

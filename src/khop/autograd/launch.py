@@ -9,7 +9,6 @@ from torch import Tensor
 from khop import kernels
 from khop.autograd import cusparse
 from khop.autograd.broadcast import flat, folded, joint_shape
-from khop.kernels.dispatch import is_gpu
 from khop.runtime.watchers import is_plain
 from khop.structure import Compressed, Relation, relation_op
 from khop.structure.tracing import Sizes
@@ -67,7 +66,7 @@ def message_gradients(
     relation: Relation, into: str, op: str, node: Tensor, edge: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor] | None:
     """Return both gradients of ``sum_messages`` if one pass on the CPU gives them, or ``None``."""
-    if is_gpu(grad.device) or not is_plain(node, edge, grad) or node.shape[1:] != grad.shape[1:]:
+    if grad.is_cuda or not is_plain(node, edge, grad) or node.shape[1:] != grad.shape[1:]:
         return None
     x, w = folded(node, edge)
     is_whole = w.shape[2] == x.shape[2] or op == "mul"

@@ -1,5 +1,7 @@
 """Generalised SpMM, SDDMM and edge softmax: the checked front of the differentiable functions."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -144,6 +146,24 @@ def autocast(values: Tensor) -> Tensor:
     if values.dtype != torch.float64 and torch.is_autocast_enabled(kind):
         return values.to(torch.get_autocast_dtype(kind))
     return values
+
+
+def _unnarrowed(reduce: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """Return ``reduce(values)``; under CUDA's autocast in float32, as PyTorch's sums are."""
+    if not (values.is_cuda and values.is_floating_point() and torch.is_autocast_enabled("cuda")):
+        return reduce(values)
+    with torch.autocast("cuda", enabled=False):
+        return reduce(widened(values))
+
+
+def reduce_members(members: Relation, reduce: str, values: Tensor) -> Tensor:
+    """Reduce the rows ``values`` (N, ...), which are the edges of ``members``, to (B, ...)."""
+    return _unnarrowed(lambda rows: spmm(members, "copy_rhs", reduce, None, rows, True), values)
+
+
+def softmax_members(members: Relation, values: Tensor) -> Tensor:
+    """Normalise the rows ``values`` (N, ...), which are the edges of ``members``."""
+    return _unnarrowed(lambda rows: edge_softmax(members, rows), values)
 
 
 def _on_edges(relation: Relation, values: Tensor, at: str) -> Tensor:

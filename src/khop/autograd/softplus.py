@@ -22,7 +22,7 @@ def shifted_softplus(x: Tensor, beta: float, threshold: float, shift: float) -> 
     """Return ``softplus(x, beta, threshold) - shift`` for ``x`` (...)."""
     if (
         is_plain(x)
-        and x.is_cpu
+        and (x.is_cpu or x.is_cuda)
         and x.dtype in (torch.float32, torch.float64)
         and x.layout == torch.strided
         and x.numel() >= _FEWEST_VALUES

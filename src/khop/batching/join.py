@@ -12,6 +12,7 @@ from khop.convert.joining import as_tensor, joined_frame, joined_relation, with_
 from khop.core import DGLGraph, Frame, assemble, contents
 from khop.core.names import ALL, is_all
 from khop.errors import DGLError
+from khop.structure.known import note, values_of
 from khop.structure.relation import FORMATS
 
 
@@ -52,6 +53,10 @@ def batch(graphs: Iterable[DGLGraph], ndata: Any = ALL, edata: Any = ALL) -> DGL
         _batch_sizes(first, node_counts, [contents(g).batch_nodes for g in members]),
         _batch_sizes(first, edge_counts, [contents(g).batch_edges for g in members]),
     )
+    if result.device.type == "cuda":
+        for joined, own in zip(contents(result).relations, parts, strict=True):
+            if all(part.like for part in own):
+                joined.like = [twin for part in own for twin in part.like or ()]
     return _in_common_formats(result, members)
 
 
@@ -79,9 +84,9 @@ def _batch_sizes(
             totals = [
                 count
                 for total, known in zip(totals, nested, strict=True)
-                for count in (known[type_id].tolist() if known else [total])
+                for count in (values_of(known[type_id]) if known else [total])
             ]
-        sizes[type_id] = as_tensor(totals, like.idtype, like.device)
+        sizes[type_id] = note(as_tensor(totals, like.idtype, like.device), values=list(totals))
     return sizes
 
 

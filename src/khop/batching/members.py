@@ -10,6 +10,7 @@ from khop.convert.joining import as_tensor
 from khop.core import DGLGraph, Frame, contents
 from khop.errors import DGLError
 from khop.structure import Relation, index_dtype
+from khop.structure.known import values_of
 
 
 class Rows(NamedTuple):
@@ -40,7 +41,7 @@ class Rows(NamedTuple):
         return (
             contents(self.graph)
             .relations[0]
-            .cached(("members", total, *self.sizes.tolist()), build)
+            .cached(("members", total, *values_of(self.sizes)), build)
         )
 
 
@@ -58,7 +59,7 @@ def edge_rows(graph: DGLGraph, etype: Any) -> Rows:
 
 def checked_sizes(sizes: Tensor, total: int, what: str) -> list[int]:
     """Return ``sizes`` (B,) as a list, checking that they divide up ``total`` rows."""
-    counts = sizes.tolist()
+    counts = list(values_of(sizes))
     if counts and min(counts) < 0:
         raise DGLError(f"A graph of the batch is said to have {min(counts)} {what}s.")
     if sum(counts) != total:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from khop import autograd
-from khop.autograd.operators import rounded
+from khop.autograd.operators import reduce_members, rounded, softmax_members
 from khop.batching.members import Rows, edge_rows, node_rows
 from khop.core import DGLGraph
 from khop.core.names import Etype
@@ -92,13 +92,13 @@ def max_edges(
 def softmax_nodes(graph: DGLGraph, feat: str, *, ntype: str | None = None) -> Tensor:
     """Return the softmax (N, ...) of the node feature ``feat`` (N, ...) within each member."""
     rows = node_rows(graph, ntype)
-    return autograd.edge_softmax(rows.membership(), rows.frame[feat])
+    return softmax_members(rows.membership(), rows.frame[feat])
 
 
 def softmax_edges(graph: DGLGraph, feat: str, *, etype: Etype = None) -> Tensor:
     """Return the softmax (E, ...) of the edge feature ``feat`` (E, ...) within each member."""
     rows = edge_rows(graph, etype)
-    return autograd.edge_softmax(rows.membership(), rows.frame[feat])
+    return softmax_members(rows.membership(), rows.frame[feat])
 
 
 def broadcast_nodes(graph: DGLGraph, graph_feat: Tensor, *, ntype: str | None = None) -> Tensor:
@@ -118,7 +118,7 @@ def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:
         if torch.promote_types(values.dtype, factors.dtype) == torch.float16:
             values, narrow = values.float(), torch.float16
         values = values * factors
-    return rounded(autograd.spmm(rows.membership(), "copy_rhs", op, None, values, True), narrow)
+    return rounded(reduce_members(rows.membership(), op, values), narrow)
 
 
 def _broadcast(rows: Rows, values: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from khop import __version__, convert, ops
 from khop.cli.console import show
 from khop.cutting.assign import WITHOUT_METIS, method_in_memory
 from khop.errors import DGLError
+from khop.kernels.dispatch import triton_problem
 
 
 def check_installation() -> None:
@@ -57,7 +58,10 @@ def _check_gpus() -> Iterator[str]:
     for index in range(torch.cuda.device_count()):
         card = torch.cuda.get_device_properties(index)
         show(f"GPU {index}: {card.name}, {card.total_memory / 2**30:.0f} GiB")
-        yield from _check_kernels(f"cuda:{index}")
+        if (problem := triton_problem(torch.device("cuda", index))) is None:
+            yield from _check_kernels(f"cuda:{index}")
+        else:
+            yield f"{problem}. So GPU {index} runs plain PyTorch, which is far slower."
 
 
 def _check_clusters() -> Iterator[str]:

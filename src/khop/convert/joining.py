@@ -13,7 +13,8 @@ from khop.structure import Relation, index_dtype
 
 def as_tensor(numbers: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Return a list of ints as a tensor (K,), several times sooner than ``torch.tensor``."""
-    return torch.from_numpy(np.array(numbers, dtype=np.int64)).to(device, dtype)
+    values = torch.from_numpy(np.array(numbers, dtype=np.int64))
+    return values.to(dtype).to(device, non_blocking=True)
 
 
 def joined_relation(

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from khop.core.interface import ContentsHolder
+from khop.core.interface import ContentsHolder, placed_sizes
 from khop.core.names import CanonicalEtype, Etype
 from khop.errors import DGLError
 from khop.structure import as_ids
+from khop.structure.known import note
 
 if TYPE_CHECKING:
     import networkx
@@ -172,13 +173,14 @@ class GraphBase(ContentsHolder):
 
     def _as_counts(self, counts: Any, name: str) -> Tensor:
         counts = as_ids(counts, name, torch.iinfo(self._contents.idtype).max)
-        return counts.to(self._contents.device, self._contents.idtype, copy=True)
+        return placed_sizes(counts.clone(), self._contents.device, self._contents.idtype)
 
     def _batch_counts(self, known: Mapping[int, Tensor] | None, type_id: int, total: int) -> Tensor:
         if known is None:
-            return torch.full(
+            counts = torch.full(
                 (1,), total, dtype=self._contents.idtype, device=self._contents.device
             )
+            return note(counts, values=[total])
         if type_id not in known:
             raise DGLError(f"Batch sizes were set for some types, but not for type {type_id}.")
         return known[type_id]

@@ -10,6 +10,8 @@ from torch import Tensor
 from khop.kernels.reference._shared import widened
 from khop.runtime.watchers import is_plain, lasting
 from khop.storage import Feature, TensorFeature, take_rows
+from khop.structure.ids import copied, uploaded
+from khop.structure.known import as_known
 
 
 class LazyColumn:
@@ -19,6 +21,8 @@ class LazyColumn:
     as ``no_grad``, leaves no mark on later reads.
     """
 
+    non_blocking = False
+    """Whether the host goes on while the values are copied to a GPU."""
     _is_traced = False
 
     def __init__(
@@ -55,7 +59,9 @@ class LazyColumn:
             values = _KeptRows.apply(table, rows)
         else:
             values = source.read(rows)
-        return values.to(self.device, self.dtype)
+        if self.device.type != "cuda":
+            return values.to(self.device, self.dtype)
+        return as_known(values.to(self.device, self.dtype, self.non_blocking), values)
 
     def has_become(self, values: Tensor) -> bool:
         """Say whether a frame may replace this column by ``values``, which ``read`` returned."""
@@ -78,7 +84,7 @@ class _KeptRows(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, rows: Tensor) -> Tensor:
-        ctx.rows, ctx.shape = rows.to(table.device, torch.int64, copy=True), table.shape
+        ctx.rows, ctx.shape = copied(uploaded(rows, table.device), torch.int64), table.shape
         return take_rows(table, ctx.rows)
 
     @staticmethod
@@ -105,4 +111,24 @@ def deferred(
     source, earlier = column.pending
     if earlier is not None:
         rows = earlier if rows is None else take_rows(earlier, rows)
-    return LazyColumn(source, rows, device or column.device, dtype or column.dtype)
+    further = LazyColumn(source, rows, device or column.device, dtype or column.dtype)
+    if column.non_blocking:
+        further.non_blocking = True
+    return further
+
+
+def moved(column: Column, device: torch.device, non_blocking: bool) -> LazyColumn:
+    """Return ``column`` with a move to ``device`` pending."""
+    pending = deferred(column, None, device)
+    pending.non_blocking = non_blocking
+    return pending
+
+
+def leading(column: Column, count: int) -> Column:
+    """Return the first ``count`` rows of ``column``, without gathering any."""
+    if isinstance(column, Tensor):
+        return as_known(column[:count], column)
+    source, rows = column.pending
+    if rows is None:
+        return deferred(leading(source.read(), count), None, column.device, column.dtype)
+    return LazyColumn(source, as_known(rows[:count], rows), column.device, column.dtype)

@@ -12,7 +12,7 @@ from khop.core.column import Column, LazyColumn, deferred
 from khop.core.placeholder import LazyFeature
 from khop.errors import DGLError
 from khop.storage import Feature
-from khop.structure.ids import copied
+from khop.structure.ids import copied, vouched
 
 Initializer = Callable[[tuple[int, ...], torch.dtype, torch.device, slice], Tensor]
 
@@ -89,9 +89,10 @@ class Frame(MutableMapping[str, Tensor]):
         return Frame(self.num_rows, dict(self.columns), self.initializers, self.renumberings)
 
     def take(self, rows: Tensor, id_key: str | None = None) -> Frame:
-        """Return the ``rows`` (K,), gathered lazily; ``id_key`` stores the ids themselves."""
+        """Return the checked ``rows`` (K,), gathered lazily; ``id_key`` stores their ids."""
         # Users may change the stored ids in place before the other columns are read.
         is_shown = id_key is not None and len(self.columns) > (id_key in self.columns)
+        rows = vouched(rows, self.num_rows)
         own = copied(rows, rows.dtype) if is_shown else rows
         columns: dict[str, Column] = {
             key: rows if key == id_key else deferred(column, own)

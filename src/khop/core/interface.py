@@ -14,8 +14,10 @@ from khop.core.frame import Frame
 from khop.core.names import Etype
 from khop.core.schema import Schema
 from khop.errors import DGLError
+from khop.runtime.watchers import is_plain
 from khop.structure import Relation, as_ids
 from khop.structure.ids import INT32_MAX
+from khop.structure.known import as_known, note
 from khop.structure.relation import FORMATS
 
 BatchSizes = Mapping[int, Tensor] | None
@@ -176,9 +178,19 @@ def _converted(
 ) -> BatchSizes:
     if sizes is None or (device is None and idtype is None):
         return sizes
+    return {at: placed_sizes(counts, device, idtype) for at, counts in sizes.items()}
+
+
+def placed_sizes(counts: Tensor, device: torch.device | None, idtype: torch.dtype | None) -> Tensor:
+    """Return batch sizes (B,) on ``device``. The host keeps their values, which pooling needs."""
     # A copy to the host that is still in flight would be read as counts.
     is_free = device is not None and device.type != "cpu"
-    return {at: counts.to(device, idtype, non_blocking=is_free) for at, counts in sizes.items()}
+    # Sizes made for inference would have no count of their changes.
+    with torch.inference_mode(False):
+        placed = counts.to(device, idtype, non_blocking=is_free)
+    if placed.is_cuda and counts.is_cpu and is_plain(counts):
+        return note(placed, values=counts.tolist())
+    return as_known(placed, counts)
 
 
 def check_fits(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from khop.core.column import deferred
+from khop.core.column import moved
 from khop.core.frame import Frame
 from khop.core.interface import derive
 from khop.core.messaging import MessagingMethods
@@ -51,7 +51,7 @@ class PlacementMethods(MessagingMethods):
     def to(self, device: Any, non_blocking: bool = False) -> Self:
         """Return the graph on ``device``; features move when they are first read.
 
-        ``non_blocking`` is a tuning hint for the copy of the structure.
+        With ``non_blocking``, the host waits for no copy to a GPU, of structure or of features.
         """
         if isinstance(device, torch.dtype):
             raise DGLError(f"to() takes a device, not {device}; see astype() and to_float().")
@@ -65,7 +65,9 @@ class PlacementMethods(MessagingMethods):
             return array.to(target, non_blocking=non_blocking)
 
         def lazily(frames: list[Frame]) -> list[Frame]:
-            return [frame.mapped(lambda column: deferred(column, None, target)) for frame in frames]
+            return [
+                frame.mapped(lambda column: moved(column, target, non_blocking)) for frame in frames
+            ]
 
         relations = [relation.mapped(move) for relation in self._contents.relations]
         frames = lazily(self._contents.node_frames), lazily(self._contents.edge_frames)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from khop.core.base import GraphBase
 from khop.core.names import ALL, Etype, is_all
+from khop.core.zero_copy import seen_from
 from khop.errors import DGLError
 from khop.structure import Relation, lookup
 from khop.structure.checked import check_same_length
@@ -19,7 +20,10 @@ _FORMS = {"uv": (0, 1), "eid": (2,), "all": (0, 1, 2)}
 
 
 class QueryMethods(GraphBase):
-    """Structure queries. Ids are a tensor of ``idtype``, a sequence or one integer."""
+    """Structure queries. Ids are a tensor of ``idtype``, a sequence or one integer.
+
+    A pinned graph answers on the device of the ids.
+    """
 
     @property
     def is_multigraph(self) -> bool:
@@ -31,7 +35,7 @@ class QueryMethods(GraphBase):
         """Say whether each of ``vid`` (K,) is a node: a mask (K,), or a bool for one integer."""
         ids = self._contents.ids(vid, "vid", None)
         id_limit(ids, "vid")
-        return _scalar_if(
+        return self._answer(
             ids < self._contents.num_nodes[self._contents.schema.ntype_id(ntype)], vid
         )
 
@@ -39,7 +43,7 @@ class QueryMethods(GraphBase):
         """Say whether each pair of ``u`` (K,) and ``v`` (K,) is an edge: a mask (K,) or a bool."""
         relation = self._contents.relation(etype)
         _, _, counts = lookup.edge_ranges(relation, *self._pairs(relation, u, v))
-        return _scalar_if(counts > 0, u, v)
+        return self._answer(counts > 0, u, v)
 
     def edge_ids(self, u: Any, v: Any, return_uv: bool = False, etype: Etype = None) -> Any:
         """Return the lowest id (K,) of an edge from each ``u`` (K,) to its ``v`` (K,).
@@ -54,16 +58,18 @@ class QueryMethods(GraphBase):
             pair = torch.repeat_interleave(counts)
             shifts = starts + counts - counts.cumsum(0)
             eids = order[shifts[pair] + torch.arange(len(pair), device=pair.device)]
-            return src[pair], dst[pair], eids.to(self._contents.idtype)
+            found = (src[pair], dst[pair], eids.to(self._contents.idtype))
+            return tuple(self._where_asked(ids, u, v) for ids in found)
         if not counts.all():
             absent = counts.argmin()
             raise DGLError(f"There is no edge from {int(src[absent])} to {int(dst[absent])}.")
-        return _scalar_if(order[starts].to(self._contents.idtype), u, v)
+        return self._answer(order[starts].to(self._contents.idtype), u, v)
 
     def find_edges(self, eid: Any, etype: Etype = None) -> tuple[Tensor, Tensor]:
         """Return the sources (K,) and destinations (K,) of the edges ``eid`` (K,)."""
-        relation = self._contents.relation(etype)
-        src, dst = relation.ends(self._contents.ids(eid, "eid", relation.num_edges))
+        seen = seen_from(self, eid)._contents
+        relation = seen.relation(etype)
+        src, dst = relation.ends(seen.ids(eid, "eid", relation.num_edges))
         return src.to(self._contents.idtype), dst.to(self._contents.idtype)
 
     def predecessors(self, v: Any, etype: Etype = None) -> Tensor:
@@ -76,11 +82,11 @@ class QueryMethods(GraphBase):
 
     def in_edges(self, v: Any, form: str = "uv", etype: Etype = None) -> Any:
         """Return the edges (M,) into ``v`` (K,), grouped by node, in a form of ``all_edges``."""
-        return self._incident(v, "v", form, self._contents.relation(etype), outgoing=False)
+        return seen_from(self, v)._incident(v, "v", form, etype, outgoing=False)
 
     def out_edges(self, u: Any, form: str = "uv", etype: Etype = None) -> Any:
         """Return the edges (M,) out of ``u`` (K,), grouped by node, in a form of ``all_edges``."""
-        return self._incident(u, "u", form, self._contents.relation(etype), outgoing=True)
+        return seen_from(self, u)._incident(u, "u", form, etype, outgoing=True)
 
     def all_edges(self, form: str = "uv", order: str | None = "eid", etype: Etype = None) -> Any:
         """Return every edge of one relation.
@@ -110,12 +116,12 @@ class QueryMethods(GraphBase):
     def in_degrees(self, v: Any = ALL, etype: Etype = None) -> Any:
         """Return the in-degree (K,) of the nodes ``v`` (K,), or an int for one integer."""
         self._require_format("in_degrees", "coo", "csc")
-        return self._degrees(v, "v", self._contents.relation(etype), outgoing=False)
+        return self._degrees(v, "v", etype, outgoing=False)
 
     def out_degrees(self, u: Any = ALL, etype: Etype = None) -> Any:
         """Return the out-degree (K,) of the nodes ``u`` (K,), or an int for one integer."""
         self._require_format("out_degrees", "coo", "csr")
-        return self._degrees(u, "u", self._contents.relation(etype), outgoing=True)
+        return self._degrees(u, "u", etype, outgoing=True)
 
     def adj_tensors(self, fmt: str, etype: Etype = None) -> tuple[Tensor, ...]:
         """Return the adjacency matrix as arrays.
@@ -156,17 +162,26 @@ class QueryMethods(GraphBase):
             self._contents.ids(v, "v", relation.num_dst),
         )
 
-    def _degrees(self, nodes: Any, name: str, relation: Relation, outgoing: bool) -> Any:
+    def _degrees(self, nodes: Any, name: str, etype: Etype, outgoing: bool) -> Any:
         if is_all(nodes):
-            return copy_degrees(relation, outgoing, self._contents.idtype)
-        ids = self._contents.ids(nodes, name, relation.num_src if outgoing else relation.num_dst)
-        return _scalar_if(
-            lookup.degrees_of(relation, ids, outgoing).to(self._contents.idtype), nodes
-        )
+            return copy_degrees(self._contents.relation(etype), outgoing, self._contents.idtype)
+        seen = seen_from(self, nodes)._contents
+        relation = seen.relation(etype)
+        ids = seen.ids(nodes, name, relation.num_src if outgoing else relation.num_dst)
+        return self._answer(lookup.degrees_of(relation, ids, outgoing).to(seen.idtype), nodes)
 
-    def _incident(
-        self, nodes: Any, name: str, form: str, relation: Relation, outgoing: bool
-    ) -> Any:
+    def _answer(self, answer: Tensor, *asked: Any) -> Any:
+        are_numbers = all(isinstance(ids, numbers.Integral) for ids in asked)
+        return answer.item() if are_numbers else self._where_asked(answer, *asked)
+
+    def _where_asked(self, answer: Tensor, *asked: Any) -> Tensor:
+        for ids in asked if self._contents.pinned else ():
+            if isinstance(ids, Tensor) and ids.is_cuda:
+                return answer.to(ids.device)
+        return answer
+
+    def _incident(self, nodes: Any, name: str, form: str, etype: Etype, outgoing: bool) -> Any:
+        relation = self._contents.relation(etype)
         ids = self._contents.ids(nodes, name, relation.num_src if outgoing else relation.num_dst)
         edges = lookup.incident_edges(relation, ids, outgoing)
         near, far = ids[edges.rows()], edges.indices
@@ -191,7 +206,3 @@ def _parts(form: str) -> tuple[int, ...]:
     if form not in _FORMS:
         raise DGLError(f'"form" must be "uv", "eid" or "all", not {form!r}.')
     return _FORMS[form]
-
-
-def _scalar_if(answer: Tensor, *asked: Any) -> Any:
-    return answer.item() if all(isinstance(ids, numbers.Integral) for ids in asked) else answer

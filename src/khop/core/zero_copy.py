@@ -12,7 +12,6 @@ from khop.core.base import by_type
 from khop.core.column import Column, deferred
 from khop.core.frame import Frame
 from khop.core.interface import ContentsHolder, derive
-from khop.kernels.dispatch import is_gpu
 from khop.storage.pinning import Pin, mapped
 from khop.structure import Compressed, Relation
 from khop.structure.relation import FORMATS
@@ -28,6 +27,10 @@ class MappedRelation(Relation):
 
     def _mapped(self, arrays: Any) -> list[Any]:
         return [None if array is None else mapped(array, self._target) for array in arrays]
+
+    def all_receive(self) -> bool:
+        """Ask the host."""
+        return self.host.all_receive()
 
     def has(self, layout: str) -> bool:
         """Say whether the host has built a format."""
@@ -94,6 +97,6 @@ def seen_from(graph: Any, ids: Any) -> Any:
     """Return a pinned graph as the GPU that holds ``ids`` sees it, and any other as it is."""
     if parts := isinstance(graph, ContentsHolder) and graph._contents.pinned:
         devices = {value.device for value in by_type(ids).values() if isinstance(value, Tensor)}
-        if len(devices) == 1 and is_gpu(device := devices.pop()):
+        if len(devices) == 1 and (device := devices.pop()).type == "cuda":
             return parts.view(graph, device)
     return graph

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from khop.core import DGLGraph, contents
+from khop.core.zero_copy import seen_from
 from khop.dataloading.base import Sampler
 from khop.dataloading.features import set_edge_lazy_features
 from khop.dataloading.kinds import (
@@ -63,6 +64,7 @@ class EdgePredictionSampler(Sampler):
 
     def sample(self, g: SampledGraph, seed_edges: SeedIds) -> tuple[Any, ...]:
         """Return the batch for ``seed_edges``: ids (B,), a dict of them, or ``TimedSeeds``."""
+        g = seen_from(g, seed_edges.ids if isinstance(seed_edges, TimedSeeds) else seed_edges)
         ends, graphs, excluded = self._ends_and_pairs(g, seed_edges)
         inputs, _, blocks = self.sampler.sample(g, ends, excluded)
         return self.assign_lazy_features((inputs, *graphs, blocks))

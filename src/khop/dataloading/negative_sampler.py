@@ -8,10 +8,12 @@ from torch import Tensor
 from khop import rng
 from khop.core import contents
 from khop.core.names import CanonicalEtype
+from khop.core.zero_copy import seen_from
 from khop.sampling import arguments
 from khop.sampling.negative import global_uniform_negative_sampling, uniform_ids
 from khop.sampling.source import source_of
 from khop.structure.checked import as_count
+from khop.structure.ids import cast, vouched
 
 __all__ = ["GlobalUniform", "PerSourceUniform", "Uniform"]
 
@@ -22,6 +24,7 @@ class _BaseNegativeSampler:
 
     def __call__(self, g: Any, eids: Any) -> Any:
         """Return (sources, destinations) for the edges ``eids`` (B,), or a dict for a dict."""
+        g = seen_from(g, eids)
         etypes, etype_id = contents(g).schema.etypes, contents(g).schema.etype_id
         if not isinstance(eids, Mapping):
             return self._generate(g, eids, etypes[etype_id(None)])
@@ -48,10 +51,10 @@ class PerSourceUniform(_BaseNegativeSampler):
     ) -> tuple[Tensor, Tensor]:
         etype = contents(g).schema.etype_id(canonical_etype)
         eids = arguments.checked_ids(g, eids, "eids", contents(g).edge_frames[etype].num_rows)
-        bound = contents(g).num_nodes[contents(g).schema.ends[etype][1]]
-        dst = uniform_ids(rng.next_key(), len(eids) * self.k, bound, g.device)
+        num_src, num_dst = (contents(g).num_nodes[end] for end in contents(g).schema.ends[etype])
+        dst = uniform_ids(rng.next_key(), len(eids) * self.k, num_dst, g.device)
         src, _ = source_of(g).ends(etype, eids)
-        return src.to(g.idtype).repeat_interleave(self.k), dst.to(g.idtype)
+        return vouched(src.to(g.idtype).repeat_interleave(self.k), num_src), cast(dst, g.idtype)
 
 
 Uniform = PerSourceUniform

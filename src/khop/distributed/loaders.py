@@ -55,7 +55,9 @@ class DistNodeDataLoader(DataLoader):
     def _seed_batches(self, indices: Any, batch_size: int, drop_last: bool) -> Any:
         if self.use_ddp or not is_id_set(indices):
             return super()._seed_batches(indices, batch_size, drop_last)
-        return _MatchedBatches(indices, _all_sizes(indices), batch_size, drop_last)
+        return _MatchedBatches(
+            indices, _all_sizes(indices), batch_size, drop_last, self.graph.device
+        )
 
 
 class DistEdgeDataLoader(DistNodeDataLoader):
@@ -139,9 +141,14 @@ class _MatchedBatches(SeedBatches):
     """As many batches as the rank with the most has, or with ``drop_last`` at most one fewer."""
 
     def __init__(
-        self, indices: Any, sizes: Sequence[int], batch_size: int, drop_last: bool
+        self,
+        indices: Any,
+        sizes: Sequence[int],
+        batch_size: int,
+        drop_last: bool,
+        device: Any = "cpu",
     ) -> None:
-        super().__init__(indices, torch.int64, torch.device("cpu"), batch_size, drop_last)
+        super().__init__(indices, torch.int64, torch.device(device), batch_size, drop_last)
         sizes, step = [self.total, *sizes], self.batch_size
         # Keeping pace with a far shorter share would drop most of the others.
         fewest = max(min(sizes), max(sizes) - step)

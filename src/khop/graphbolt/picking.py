@@ -10,17 +10,20 @@ import torch
 from torch import Tensor
 
 from khop import kernels
+from khop.convert.joining import as_tensor
 from khop.core.column import deferred
 from khop.graphbolt.topology import Columns, Topology
-from khop.kernels.dispatch import dispatched
+from khop.kernels.dispatch import asking, dispatched
 from khop.kernels.reference import ranked, weighted
 from khop.runtime.limits import require_memory
-from khop.sampling.picking import pick_among, pick_edges
+from khop.runtime.readback import Asking, all_answered
+from khop.sampling.picking import is_worth_padding, picking_among, picking_edges
 from khop.sampling.request import ALL_EDGES, Hop, Picks, Request, Seeds, Variates
 from khop.sampling.source import answer, request_for
 from khop.sampling.temporal import TensorTimes, Timeline, timeline_of
 from khop.storage import take_rows
 from khop.structure import Compressed, Relation
+from khop.structure.ids import vouched
 
 _pick_lowest = dispatched(ranked.pick_lowest)
 _variates_of = dispatched(ranked.variates_of)
@@ -55,50 +58,65 @@ def pick_hop(topology: Topology, read: Attributes, seeds: Seeds, hop: Hop) -> li
     ]
     if hop.variates is not None:
         requests = [request._replace(labor=True, **hop.variates._asdict()) for request in requests]
-    picks = answer(lambda asked: _pick_all(columns, read, asked), requests)
+    picks = answer(lambda asked: _pick_all(columns, read, asked, hop.may_pad), requests)
     if not is_by_relation:
         picks = _by_type(topology, picks)
     for picked, (src, _) in zip(picks, ends, strict=True):
         if topology.offsets[src] and picked.neighbors.shape[0]:
             picked.neighbors.sub_(topology.offsets[src])
+            if hop.may_pad:
+                picked.neighbors.clamp_(min=-1)
     return picks
 
 
-def _pick_all(columns: Columns, read: Attributes, requests: Sequence[Request]) -> list[Picks]:
-    relation = columns.relation
+def _pick_all(
+    columns: Columns, read: Attributes, requests: Sequence[Request], may_pad: bool
+) -> list[Picks]:
+    relation, may_pad = columns.relation, may_pad and is_worth_padding(requests)
     timeline = timeline_of(relation, False, read.edge_times, read.node_times)
-    return [
-        _pick(relation, columns.of(request.etype, request.seeds), request, read, timeline)
-        for request in requests
-    ]
+    return all_answered(
+        [
+            _pick(relation, columns.of(asked.etype, asked.seeds), asked, read, timeline, may_pad)
+            for asked in requests
+        ]
+    )
 
 
 def _pick(
-    relation: Relation, rows: Tensor, request: Request, read: Attributes, timeline: Timeline | None
-) -> Picks:
+    relation: Relation,
+    rows: Tensor,
+    request: Request,
+    read: Attributes,
+    timeline: Timeline | None,
+    may_pad: bool,
+) -> Asking[Picks]:
     is_ranked = request.labor and request.fanout != ALL_EDGES
     # A timeline knows only the later of two times, but here both must lie within the window.
     is_filtered = request.after is not None and read.edge_times and read.node_times
     if not is_filtered and not is_ranked:
-        return pick_edges(relation, rows, request, read.weights, timeline)
+        return (yield from picking_edges(relation, rows, request, read.weights, timeline, may_pad))
     if not (is_filtered or request.replace or read.weights):
         edges, rows = timeline.visible(rows, request, None) if timeline else (relation.csc(), rows)
         rule = (request.fanout, request.key, request.next_key, request.drift)
-        offsets, neighbors, places = _pick_lowest(edges.indptr, edges.indices, rows, *rule)
+        offsets, neighbors, places = yield from asking(_pick_lowest, *edges[:2], rows, *rule)
+        places = vouched(places, relation.num_edges)
         return Picks(
             offsets, neighbors, places if edges.eids is None else deferred(edges.eids, places)
         )
     everything = request._replace(fanout=ALL_EDGES, labor=False)
-    eligible = pick_edges(relation, rows, everything, read.weights, timeline)
+    eligible = yield from picking_edges(relation, rows, everything, read.weights, timeline)
     if is_filtered:
-        eligible = pick_among(eligible, _both_in_window(eligible, read, request), everything)
+        is_recent = _both_in_window(eligible, read, request)
+        eligible = yield from picking_among(eligible, is_recent, everything)
     if request.fanout == ALL_EDGES:
         return eligible
-    weights = next((take_rows(x, eligible.edge_ids()) for x in read.weights.values()), None)
+    weights = next(
+        (take_rows(x, vouched(eligible.edge_ids(), len(x))) for x in read.weights.values()), None
+    )
     if is_ranked:
         return _race(eligible, weights, request)
     equal = torch.ones_like(eligible.neighbors)
-    return pick_among(eligible, equal if weights is None else weights, request)
+    return (yield from picking_among(eligible, equal if weights is None else weights, request))
 
 
 def _both_in_window(edges: Picks, read: Attributes, request: Request) -> Tensor:
@@ -131,20 +149,32 @@ def _race(eligible: Picks, weights: Tensor | None, request: Request) -> Picks:
 
 def _by_type(topology: Topology, picks: list[Picks]) -> list[Picks]:
     """Sort the edges that were picked for each node type into their relations."""
-    found: dict[int, Picks] = {}
-    for picked, etypes in zip(picks, topology.incoming, strict=True):
-        if len(etypes) < 2 or not len(picked.neighbors):
-            found.update(dict.fromkeys(etypes, picked))
-            continue
-        count, slots = len(picked.indptr) - 1, picked.indptr.new_zeros(len(topology.schema.etypes))
-        slots[etypes] = torch.arange(len(etypes)).to(slots) * count
-        positions, neighbors = picked.edge_ids().long(), picked.neighbors.long()
-        columns = Compressed(picked.indptr.long(), neighbors, None).rows()
-        columns += take_rows(slots, take_rows(topology.edge_types, positions).long())
-        indptr, neighbors, order = kernels.compress_edges(columns, neighbors, len(etypes) * count)
-        positions = positions if order is None else take_rows(positions, order)
-        for slot, etype in enumerate(etypes):
-            offsets = indptr[slot * count : (slot + 1) * count + 1]
-            own = slice(int(offsets[0]), int(offsets[-1]))
-            found[etype] = Picks(offsets - own.start, neighbors[own], positions[own])
+    works = [_split(topology, *own) for own in zip(picks, topology.incoming, strict=True)]
+    found = {etype: picked for own in all_answered(works) for etype, picked in own.items()}
     return [found[etype] for etype in range(len(found))]
+
+
+def _split(topology: Topology, picked: Picks, etypes: list[int]) -> Asking[dict[int, Picks]]:
+    if len(etypes) < 2 or not len(picked.neighbors):
+        return dict.fromkeys(etypes, picked)
+    count, slots = len(picked.indptr) - 1, [0] * len(topology.schema.etypes)
+    for slot, etype in enumerate(etypes):
+        slots[etype] = slot * count
+    positions, neighbors = picked.edge_ids().long(), picked.neighbors.long()
+    types = kernels.gather_rows(topology.edge_types.contiguous(), positions).long()
+    columns = Compressed(picked.indptr.long(), neighbors, None).rows()
+    columns += kernels.gather_rows(as_tensor(slots, torch.int64, types.device), types)
+    # Padding goes to a column after all the others.
+    last = len(etypes) * count
+    columns.masked_fill_(neighbors < 0, last)
+    indptr, neighbors, order = kernels.compress_edges(columns, neighbors, last + 1)
+    positions = positions if order is None else kernels.gather_rows(positions, order)
+    bounds = yield list(indptr[: last + 1 : count].unbind())
+    found = {}
+    for slot, etype in enumerate(etypes):
+        offsets, own = (
+            indptr[slot * count : (slot + 1) * count + 1],
+            slice(*bounds[slot : slot + 2]),
+        )
+        found[etype] = Picks(offsets - own.start, neighbors[own], positions[own])
+    return found

@@ -23,7 +23,7 @@ from khop.sampling.request import Hop, Picks, Seeds
 from khop.sampling.source import no_picks
 from khop.sampling.temporal import TensorTimes
 from khop.structure import as_ids
-from khop.structure.ids import cast, copied, index_dtype
+from khop.structure.ids import cast, copied, index_dtype, vouched
 
 if TYPE_CHECKING:
     from khop.graphbolt.graph import FusedCSCSamplingGraph
@@ -179,7 +179,7 @@ class FusedSource(GraphSource):
     def _reported_ids(self, picks: Picks) -> Any:
         if self._originals is None:
             return deferred(picks.eids, dtype=self.dtypes[0])
-        return deferred(self._originals, picks.edge_ids())
+        return deferred(self._originals, vouched(picks.edge_ids(), len(self._originals)))
 
 
 class MethodSource(GraphSource):

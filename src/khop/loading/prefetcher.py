@@ -8,6 +8,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import torch
+
 from khop.runtime import openmp, threads
 
 _Item = TypeVar("_Item")
@@ -42,12 +44,21 @@ def prefetched(
 @contextlib.contextmanager
 def loader_threads(count: int) -> Iterator[ThreadPoolExecutor]:
     """Give a pool whose waiting work is dropped at the end."""
-    pool = ThreadPoolExecutor(count, _THREAD_NAME, openmp.work_alone)
+    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+    pool = ThreadPoolExecutor(count, _THREAD_NAME, _begin_thread, (gpu,))
     try:
         yield pool
     finally:
         # The garbage collector may drop a generator on one of its own threads.
         pool.shutdown(wait=not on_loader_thread(), cancel_futures=True)
+
+
+def _begin_thread(gpu: int | None) -> None:
+    openmp.work_alone()
+    # A new thread starts on GPU 0, where any call would open a context, in every rank. Nobody has
+    # chosen that one, so setting it would only open the context sooner.
+    if gpu:
+        torch.cuda.set_device(gpu)
 
 
 def on_loader_thread() -> bool:

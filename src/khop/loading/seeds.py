@@ -10,9 +10,11 @@ from torch import Tensor
 from khop.core.base import by_type
 from khop.errors import DGLError
 from khop.loading.position import batch_layout
+from khop.runtime.versions import versions
 from khop.sampling.timed_seeds import TimedSeeds, as_labels, as_times
 from khop.structure import as_ids
 from khop.structure.checked import as_count
+from khop.structure.ids import uploaded
 
 
 class SeedBatches(torch.utils.data.IterableDataset):
@@ -20,6 +22,8 @@ class SeedBatches(torch.utils.data.IterableDataset):
 
     With several ranks each gets equally many ids: the last few are dropped with ``drop_last``,
     and otherwise the first few repeat. Tensors keep their dtype; other ids get ``idtype``.
+
+    The ids are kept on the host, where a batch is cut and measured without a wait for ``device``.
     """
 
     def __init__(
@@ -36,16 +40,18 @@ class SeedBatches(torch.utils.data.IterableDataset):
         if not self.batch_size:
             raise DGLError('"batch_size" must be positive, not 0.')
         self.drop_last, self.rank, self.num_ranks = drop_last, rank, num_ranks
+        self._device = device
         self._beside: list[Any] | None = None
         timed, indices = (
             (indices, indices.ids) if isinstance(indices, TimedSeeds) else (None, indices)
         )
         self._types = list(indices) if isinstance(indices, Mapping) else None
         if self._types is None:
-            parts = [_as_tensor(indices, idtype).to(device)]
-            self._ids = parts[0]
+            self._given = _as_tensor(indices, idtype)
+            self._seen, self._ids = versions([self._given]), self._given.cpu()
+            parts = [self._ids]
         else:
-            parts = [_as_tensor(indices[kind], idtype).to(device) for kind in self._types]
+            parts = [_as_tensor(indices[kind], idtype).cpu() for kind in self._types]
             filled = [part for part in parts if len(part)]
             self._ids = torch.cat(filled) if filled else torch.empty(0, dtype=torch.int64)
             self._stops = np.cumsum([len(part) for part in parts])
@@ -81,6 +87,8 @@ class SeedBatches(torch.utils.data.IterableDataset):
 
     def batches(self, shuffle_key: int | None, first: int = 0) -> Iterator[Any]:
         """Yield this rank's batches from number ``first`` on. Ranks must agree on the key."""
+        if self._types is None and self._seen != (now := versions([self._given])):
+            self._seen, self._ids = now, self._given.cpu()
         order = None
         if shuffle_key is not None:
             order = np.random.default_rng(shuffle_key).permutation(self.total)
@@ -92,13 +100,14 @@ class SeedBatches(torch.utils.data.IterableDataset):
 
     def _take(self, places: np.ndarray) -> Any:
         if self._types is None:
-            fields = [_rows(x, places) for x in (self._ids, *(x[0] for x in self._beside or ()))]
+            fields: list[Any] = [uploaded(_rows(self._ids, places), self._device)]
+            fields += [_rows(columns[0], places) for columns in self._beside or ()]
         else:
             fields = [{} for _ in range(1 + len(self._beside or ()))]
             type_ids = np.searchsorted(self._stops, places, side="right")
             for type_id in np.unique(type_ids):
                 kind, own = self._types[type_id], places[type_ids == type_id]
-                fields[0][kind] = _rows(self._ids, own)
+                fields[0][kind] = uploaded(_rows(self._ids, own), self._device)
                 for field, columns in zip(fields[1:], self._beside or (), strict=True):
                     start = self._stops[type_id] - len(columns[type_id])
                     field[kind] = _rows(columns[type_id], own - start)

@@ -19,8 +19,11 @@ from khop.kernels.reference import routing
 from khop.storage import Feature, TensorFeature
 from khop.storage.pinning import is_mapped
 from khop.structure import Relation, check_range
+from khop.structure.ids import measured
 
 _copy_rows = dispatched(routing.copy_rows)
+# Ids this few may be seeds, which the host checks far sooner than it can ask a GPU.
+_MOST_SEEDS = 1 << 16
 _HOLDERS = (Frame, LazyColumn, Relation, TensorFeature)
 
 
@@ -43,7 +46,7 @@ def overlapped(
         reads_device: ``work`` reads tensors on ``device`` besides those in its item, so it must
             always follow what the consumer had queued when the item was taken.
     """
-    if not _has_streams(device):
+    if is_direct(device):
         yield from run(work, items)
         return
     side = _side_stream(device)
@@ -54,7 +57,8 @@ def overlapped(
 
     def work_aside(order: tuple[Any, Any]) -> tuple[Any, Any]:
         item, ready = order
-        with torch.cuda.stream(side):
+        # Leaving a stream alone would set the thread's earlier device, and open a context there.
+        with torch.cuda.device(device), torch.cuda.stream(side):
             if ready is not None:
                 side.wait_event(ready)
             return work(item), side.record_event()
@@ -75,11 +79,7 @@ def overlapped(
 
 def is_direct(device: torch.device) -> bool:
     """Say whether batches reach ``device`` without ``overlapped``."""
-    return not _has_streams(device)
-
-
-def _has_streams(device: torch.device) -> bool:
-    return device.type == "cuda"
+    return device.type != "cuda"
 
 
 @functools.cache
@@ -118,15 +118,18 @@ def _pinned_buffer(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
 
 def _needs_staging(tensor: Tensor, device: torch.device) -> bool:
     is_plain = type(tensor) is Tensor and tensor.layout == torch.strided
-    is_aside = _has_streams(device) and torch.cuda.current_stream(device) == _side_stream(device)
+    is_aside = device.type == "cuda" and torch.cuda.current_stream(device) == _side_stream(device)
     return is_aside and is_plain and tensor.is_cpu and not tensor.requires_grad
 
 
 def staged(tensor: Tensor, device: torch.device, non_blocking: bool = False) -> Tensor:
     """Return ``tensor`` on ``device``. In ``overlapped`` work it goes through a pinned buffer."""
-    if not _needs_staging(tensor, device):
-        return tensor.to(device, non_blocking=non_blocking)
-    return _pinned_buffer(tensor.shape, tensor.dtype).copy_(tensor).to(device, non_blocking=True)
+    source = tensor
+    if _needs_staging(tensor, device):
+        source, non_blocking = _pinned_buffer(tensor.shape, tensor.dtype).copy_(tensor), True
+    moved = source.to(device, non_blocking=non_blocking)
+    is_seed_like = tensor.layout == torch.strided and tensor.numel() <= _MOST_SEEDS
+    return measured(moved, tensor) if is_seed_like else moved
 
 
 def staged_rows(source: Feature, rows: Tensor | None, device: torch.device) -> Tensor:
@@ -147,11 +150,11 @@ def staged_rows(source: Feature, rows: Tensor | None, device: torch.device) -> T
 
 def staged_graph(graph: DGLGraph, device: torch.device) -> DGLGraph:
     """Return ``graph`` on ``device``. Its structure and original ids are copied now."""
-    if not _has_streams(device) or graph.device.type != "cpu":
+    if is_direct(device) or graph.device.type != "cpu":
         return graph.to(device)
     move = functools.partial(staged, device=device)
     ahead = derive(graph, [relation.mapped(move) for relation in contents(graph).relations])
     for frame in (*contents(ahead).node_frames, *contents(ahead).edge_frames):
         if isinstance(ids := frame.columns.get(NID), Tensor):
             frame.columns[NID] = move(ids)
-    return ahead.to(device)
+    return ahead.to(device, non_blocking=True)

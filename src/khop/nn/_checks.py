@@ -174,7 +174,7 @@ class NeedsInEdges(nn.Module):
 
 
 def _check_all_receive(relation: Relation, layer: str) -> None:
-    if not relation.cached("all_receive", lambda: bool(relation.degrees(False).all())):
+    if not relation.all_receive():
         raise DGLError(
             f"{layer} has no valid result for 0-in-degree nodes, such as node "
             f"{int(relation.degrees(False).argmin())} of this graph. Call add_self_loop on the "

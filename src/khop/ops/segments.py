@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from khop import autograd
+from khop.autograd.operators import reduce_members, softmax_members
 from khop.errors import DGLError
 from khop.structure import Relation, as_ids
+from khop.structure.known import facts_of
 
 __all__ = ["segment_reduce", "segment_softmax"]
 
@@ -15,12 +16,19 @@ def segment_relation(seglen: Tensor, value: Tensor) -> Relation:
     if not isinstance(value, Tensor) or not value.ndim:
         raise DGLError('"value" must be a tensor with a row for each item.')
     count = value.shape[0]
-    lengths = as_ids(seglen, "seglen", None).to(value.device)
+    lengths = as_ids(seglen, "seglen", None)
+    if (known := facts_of(lengths).get("values")) is not None:
+        lengths = torch.tensor(known, dtype=torch.int64, device="cpu")
     indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    if len(lengths) and not 0 <= int(lengths.min()) <= int(lengths.max()) <= count:
+    if len(lengths):
+        least, most, total = torch.stack([*lengths.aminmax(), indptr[-1]]).tolist()
+    else:
+        least = most = total = 0
+    if not 0 <= least <= most <= count:
         raise DGLError(f"Segment lengths must be between 0 and the number of rows, {count}.")
-    if indptr[-1] != count:
-        raise DGLError(f"Segment lengths sum to {int(indptr[-1])}, but there are {count} rows.")
+    if total != count:
+        raise DGLError(f"Segment lengths sum to {total}, but there are {count} rows.")
+    indptr = indptr.to(value.device, non_blocking=indptr.is_cpu)
     return Relation.from_csc(indptr, torch.arange(count, device=value.device), None, count)
 
 
@@ -34,9 +42,9 @@ def segment_reduce(seglen: Tensor, value: Tensor, reducer: str = "sum") -> Tenso
         >>> khop.ops.segment_reduce(torch.tensor([2, 0, 1]), torch.tensor([1.0, 2.0, 4.0]))
         tensor([3., 0., 4.])
     """
-    return autograd.spmm(segment_relation(seglen, value), "copy_rhs", reducer, None, value, True)
+    return reduce_members(segment_relation(seglen, value), reducer, value)
 
 
 def segment_softmax(seglen: Tensor, value: Tensor) -> Tensor:
     """Normalise ``value`` (N, ...) within segments of lengths ``seglen`` (B,)."""
-    return autograd.edge_softmax(segment_relation(seglen, value), value)
+    return softmax_members(segment_relation(seglen, value), value)

@@ -15,7 +15,7 @@ from khop.sampling.request import ALL_EDGES
 from khop.sampling.source import SampledGraph
 from khop.sampling.timed_seeds import TimedSeeds, as_times
 from khop.structure import as_ids
-from khop.structure.ids import INT32_MAX, copied
+from khop.structure.ids import INT32_MAX, cast, copied, uploaded, vouched
 
 
 def checked_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
@@ -25,7 +25,7 @@ def checked_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
 
 def _own_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
     # Samples gather features by these ids later, when the caller may have changed its own.
-    return copied(checked_ids(g, value, name, bound), g.idtype)
+    return vouched(copied(checked_ids(g, value, name, bound), g.idtype), bound)
 
 
 def _by_type(ids: Any, name: str) -> Mapping[Any, Any]:
@@ -36,7 +36,7 @@ def _by_type(ids: Any, name: str) -> Mapping[Any, Any]:
 
 def converted_ids(g: SampledGraph, value: Any, name: str, bound: int) -> Tensor:
     """Do as ``checked_ids``, but take tensors of any integer type on any device."""
-    return as_ids(value, name, bound).to(g.device, g.idtype)
+    return uploaded(cast(as_ids(value, name, bound), g.idtype), g.device)
 
 
 def no_ids(g: SampledGraph) -> Tensor:
@@ -131,7 +131,7 @@ def listed_times(
         if is_float and own.isnan().any():
             raise DGLError("The time of a seed must be a number, not nan.")
         # Adding also makes the copy, and turns -0.0 into 0.0, which is the same time.
-        listed.append(own.to(device, dtype) + 0)
+        listed.append(own.to(device, dtype, non_blocking=own.is_cpu) + 0)
     return listed
 
 

@@ -105,6 +105,8 @@ def sample_alone(source: HopSource, seeds: Seeds, plan: Plan) -> Sample:
 
 
 def _take_hop(source: HopSource, seeds: Seeds, hop: Hop, plan: Plan) -> Layer:
+    if plan.deduplicate and seeds.nodes[0].is_cuda:
+        hop = hop._replace(may_pad=True)
     picks = source.pick_hop(seeds, hop, plan.excluded)
     ends = [(src, dst) if hop.outgoing else (dst, src) for src, dst in source.schema.ends]
     if plan.deduplicate:

@@ -9,7 +9,10 @@ from torch import Tensor
 from khop import kernels
 from khop.core import EID, DGLGraph, assemble, contents, derive
 from khop.core.base import by_type
+from khop.core.zero_copy import seen_from
 from khop.errors import DGLError
+from khop.kernels.dispatch import asking
+from khop.runtime.readback import all_answered
 from khop.sampling import arguments
 from khop.sampling.graphs import frames_of
 from khop.sampling.numbering import number_timed_after
@@ -17,7 +20,7 @@ from khop.sampling.request import Seeds
 from khop.sampling.source import SampledGraph
 from khop.structure import Relation
 from khop.structure.checked import check_same_length
-from khop.structure.ids import check_range
+from khop.structure.ids import check_range, vouched
 
 Pairs = Sequence[tuple[Tensor, Tensor]]
 """Sources (K,) and destinations (K,) for each relation."""
@@ -55,15 +58,23 @@ def number_ends(
             for ntype, ids in zip(ntypes, sides, strict=True):
                 ends[ntype].append(ids)
                 moments[ntype] += at
-    nodes, node_times, labels = [], [], []
-    for arrays, own_times, bound in zip(ends, moments, contents(g).num_nodes, strict=True):
-        if times is None:
-            distinct, places = kernels.relabel_ids(arrays[0], arrays[1:], bound)
-        else:
-            distinct, distinct_times, places = number_timed_after(arrays, own_times, bound)
-            node_times.append(distinct_times)
-        nodes.append(distinct.to(g.idtype))
-        labels.append(iter(places))
+    sides_of = list(zip(ends, moments, contents(g).num_nodes, strict=True))
+    numbered: list[Any]
+    if times is None:
+        numbered = all_answered(
+            [
+                asking(kernels.relabel_ids, arrays[0], arrays[1:], bound)
+                for arrays, _, bound in sides_of
+            ]
+        )
+    else:
+        numbered = [number_timed_after(*own) for own in sides_of]
+    nodes = [
+        vouched(own[0].to(g.idtype), bound)
+        for own, bound in zip(numbered, contents(g).num_nodes, strict=True)
+    ]
+    node_times = [] if times is None else [own[1] for own in numbered]
+    labels = [iter(own[-1]) for own in numbered]
     return Seeds(nodes, node_times or None), [
         [
             Relation.from_coo(
@@ -124,7 +135,9 @@ def find_exclude_eids(
     """
     check_exclusion(exclude, reverse_eids, reverse_etypes)
     if isinstance(exclude, str):
-        found: Any = _by_mode(g, seed_edges, exclude, reverse_eids, reverse_etypes)
+        found: Any = _by_mode(
+            seen_from(g, seed_edges), seed_edges, exclude, reverse_eids, reverse_etypes
+        )
         is_typed = isinstance(seed_edges, Mapping)
         found = found if is_typed else found[contents(g).schema.etypes[0]]
     else:
@@ -157,7 +170,16 @@ def _by_mode(
                 found.setdefault(schema.etype_id(backward), []).append(
                     seeds[schema.etype_id(forward)]
                 )
-    return {schema.etypes[etype]: torch.cat(parts) for etype, parts in found.items()}
+    return {
+        schema.etypes[etype]: _joined(parts, contents(g).edge_frames[etype].num_rows)
+        for etype, parts in found.items()
+    }
+
+
+def _joined(parts: list[Tensor], bound: int) -> Tensor:
+    for ids in parts:
+        check_range(ids, bound, "exclude_eids")
+    return vouched(torch.cat(parts), bound)
 
 
 def without_edges(sample: DGLGraph, excluded: Sequence[Tensor | None]) -> DGLGraph:

@@ -12,6 +12,7 @@ from khop.errors import DGLError
 from khop.runtime.limits import require_memory
 from khop.structure import Relation
 from khop.structure.checked import as_count
+from khop.structure.ids import vouched
 from khop.structure.lookup import edge_ranges
 
 # With more pairs than this for each edge and sample, most random pairs are usable.
@@ -23,7 +24,8 @@ def uniform_ids(key: int, count: int, bound: int, device: torch.device, draw: in
     require_memory(32 * count, "random ids", count)
     if count and not bound:
         raise DGLError(f"Cannot draw {count} ids, since there is nothing to draw from.")
-    return rng.random_bits(key, torch.arange(count, device=device), draw) % max(bound, 1)
+    bits = rng.random_bits(key, torch.arange(count, device=device), draw)
+    return vouched(bits % max(bound, 1), bound)
 
 
 def global_uniform_negative_sampling(
@@ -63,7 +65,8 @@ def global_uniform_negative_sampling(
     no_loops = exclude_self_loops and src_type == dst_type
     pairs = draw(relation, count, no_loops, replace, rng.next_key())
     columns = max(relation.num_dst, 1)
-    return (pairs // columns).to(g.idtype), (pairs % columns).to(g.idtype)
+    src, dst = (pairs // columns).to(g.idtype), (pairs % columns).to(g.idtype)
+    return vouched(src, relation.num_src), vouched(dst, relation.num_dst)
 
 
 def _by_rejection(

@@ -4,14 +4,20 @@
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from khop import kernels
+from khop.kernels.dispatch import asking, dispatched
+from khop.kernels.reference.relabel import relabel_padded
+from khop.runtime.readback import Asking, all_answered, answered
 from khop.sampling.request import Picks, Seeds
-from khop.structure.ids import cast
+from khop.structure.ids import cast, vouched
+from khop.structure.known import note
 
+_relabel_padded = dispatched(relabel_padded)
 Ends = Sequence[tuple[int, int]]
 # With so high a bound, relabelling hashes, and takes any 64 bits for an id.
 _ANY_ID = 2**63 - 1
@@ -22,30 +28,48 @@ def number_nodes(
 ) -> tuple[Seeds, list[Picks]]:
     """Return the seeds followed by their new neighbours, and ``picks`` in those numbers.
 
-    With times, a neighbour takes the time of its seed, and is new for each new time.
+    With times, a neighbour takes the time of its seed, and is new for each new time. On a GPU
+    the picks may be padded, and all types and relations share one wait.
     """
     nodes, numbered, unrepeated = list(seeds.nodes), list(picks), set(seeds.unrepeated)
     times = None if seeds.times is None else list(seeds.times)
     moments, moment_of = (None, []) if times is None else number_times(times)
-    for ntype, etypes in _reaching(picks, ends).items():
+    reaching, on_gpu = _reaching(picks, ends), nodes[0].is_cuda
+    works: list[Asking[Any]] = []
+    for ntype, etypes in reaching.items():
         own, bound = seeds.nodes[ntype], num_nodes[ntype]
         others = [picks[etype].neighbors for etype in etypes]
         if moments is not None:
             own = join_moments(own, moment_of[ntype], bound)
-            others = [
-                join_moments(ids, picks[etype].for_each_edge(moment_of[ends[etype][0]]), bound)
-                for etype, ids in zip(etypes, others, strict=True)
-            ]
+            for place, (etype, ids) in enumerate(zip(etypes, others, strict=True)):
+                inherited = picks[etype].for_each_edge(moment_of[ends[etype][0]])
+                joined = join_moments(ids, inherited, bound)
+                others[place] = joined.where(ids >= 0, -1) if on_gpu else joined
             bound = joined_bound(bound, moments)
-        found, labels, has_repeats = _number_after(own, others, bound, ntype in unrepeated)
+        works.append(_number_after(own, others, bound, ntype in unrepeated))
+    results = iter(all_answered([*works, *map(_count_edges, picks)] if on_gpu else works))
+    for ntype, etypes in reaching.items():
+        found, labels, has_repeats = next(results)
         if not has_repeats:
             unrepeated.add(ntype)
         if times is not None and moments is not None:
             found, times[ntype] = split_moments(found, moments, num_nodes[ntype])
-        nodes[ntype] = cast(found, seeds.nodes[ntype].dtype)
+        nodes[ntype] = vouched(cast(found, seeds.nodes[ntype].dtype), num_nodes[ntype])
         for etype, positions in zip(etypes, labels, strict=True):
             numbered[etype] = picks[etype]._replace(neighbors=positions)
+    for etype, count in enumerate(results):
+        numbered[etype] = numbered[etype].unpadded(count)
     return Seeds(nodes, times, None, frozenset(unrepeated)), numbered
+
+
+def _count_edges(picks: Picks) -> Asking[int]:
+    """Count the edges. Some layers ask whether every seed has one, so note that on the way."""
+    if not picks.neighbors.shape[0]:
+        note(picks.indptr, has_full_rows=picks.indptr.shape[0] == 1)
+        return 0
+    count, fewest = yield [picks.indptr[-1], picks.indptr.diff().min()]
+    note(picks.indptr, has_full_rows=fewest > 0)
+    return count
 
 
 def number_every_edge(
@@ -91,20 +115,24 @@ def number_after(
     All ids are below ``bound``. A seed that repeats keeps all its places, and is referred to by
     the first.
     """
-    return _number_after(seeds, others, bound, False)[:2]
+    return answered(_number_after(seeds, others, bound, False))[:2]
 
 
 def _number_after(
     seeds: Tensor, others: Sequence[Tensor], bound: int, is_unrepeated: bool
-) -> tuple[Tensor, list[Tensor], bool]:
-    """Also say whether a seed repeats. Finding that out makes the host wait for a GPU."""
-    distinct, labels = kernels.relabel_ids(seeds, others, bound)
-    count = seeds.shape[0]
-    if is_unrepeated or count < 2 or torch.equal(distinct[:count], seeds):
+) -> Asking[tuple[Tensor, list[Tensor], bool]]:
+    """Also say whether a seed repeats."""
+    count = num_distinct = seeds.shape[0]
+    if seeds.is_cuda:
+        distinct, labels, num_distinct = yield from asking(_relabel_padded, seeds, others, bound)
+    else:
+        distinct, labels = kernels.relabel_ids(seeds, others, bound)
+        if not (is_unrepeated or count < 2 or torch.equal(distinct[:count], seeds)):
+            num_distinct = seeds.unique().shape[0]
+    if num_distinct == count:
         return distinct, labels, False
-    num_distinct = seeds.unique().shape[0]
     nodes = torch.cat([seeds, distinct[num_distinct:]])
-    _, (label_of,) = kernels.relabel_ids(distinct, [nodes], bound)
+    _, (label_of,) = yield from asking(kernels.relabel_ids, distinct, [nodes], bound)
     places = torch.arange(len(nodes), device=seeds.device)
     first = places[: len(distinct)].scatter_reduce(
         0, label_of.long(), places, "amin", include_self=False

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from khop.core import DGLGraph, assemble, contents
 from khop.core.schema import graph_schema
+from khop.core.zero_copy import seen_from
 from khop.errors import DGLError
 from khop.sampling.neighbors import distinct_seeds
 from khop.sampling.selective import pick_least
@@ -56,7 +57,7 @@ class RandomWalkNeighborSampler:
 
     def __call__(self, seed_nodes: Any) -> DGLGraph:
         """Return a graph on all nodes of the type, with edges into ``seed_nodes`` (R,)."""
-        g, hops = self.G, len(self.metapath)
+        g, hops = seen_from(self.G, seed_nodes), len(self.metapath)
         seeds = distinct_seeds(g, {self.ntype: seed_nodes})[g.get_ntype_id(self.ntype)]
         traces, _ = random_walk(
             g,

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from torch import Tensor
 
 from khop import kernels, rng
-from khop.core.column import Column, deferred
+from khop.core.column import Column, deferred, leading
 from khop.storage import take_rows
-from khop.structure.ids import cast
+from khop.structure.ids import cast, vouched
 
 ALL_EDGES = -1
 
@@ -84,6 +84,8 @@ class Hop(NamedTuple):
         variates: Pick by LABOR, with these random numbers for the neighbours.
         rounds: With ``variates``, how often to fit the chances to the batch.
         time: What the seeds' times mean, if they have any.
+        may_pad: The picks may end in spare entries, whose neighbours are -1, so that the host need
+            not wait for a GPU to count them.
     """
 
     fanouts: Sequence[int]
@@ -94,6 +96,7 @@ class Hop(NamedTuple):
     variates: Variates | None = None
     rounds: int = 0
     time: TimeRule = TimeRule()
+    may_pad: bool = False
 
 
 class Request(NamedTuple):
@@ -157,7 +160,14 @@ class Picks(NamedTuple):
 
     def select(self, indptr: Tensor, entries: Tensor) -> "Picks":
         """Return the edges at the positions ``entries`` (E',), grouped by ``indptr``."""
+        entries = vouched(entries, self.neighbors.shape[0])
         return Picks(indptr, take_rows(self.neighbors, entries), deferred(self.eids, entries))
+
+    def unpadded(self, count: int) -> "Picks":
+        """Return the first ``count`` edges, which are all that ``indptr`` covers."""
+        if count == self.neighbors.shape[0]:
+            return self
+        return Picks(self.indptr, self.neighbors[:count], leading(self.eids, count))
 
     def for_each_edge(self, values: Tensor) -> Tensor:
         """Return the ``values`` (R,) of the seeds as those (E,) of their edges."""

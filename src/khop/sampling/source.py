@@ -11,7 +11,8 @@ from khop.core import DGLGraph, contents
 from khop.core.interface import ContentsHolder
 from khop.core.schema import Schema
 from khop.rng import derive_key
-from khop.sampling.picking import pick_edges
+from khop.runtime.readback import all_answered
+from khop.sampling.picking import is_worth_padding, picking_edges
 from khop.sampling.request import ALL_EDGES, Hop, Picks, Request, Seeds
 from khop.sampling.temporal import TensorTimes, Timeline, timeline_of, window_starts
 from khop.sampling.variates import pick_with_importances
@@ -32,6 +33,10 @@ class NeighborSource(abc.ABC):
     def pick(self, requests: Sequence[Request]) -> list[Picks]:
         """Answer all the requests of one hop, each as ``pick_edges`` does."""
 
+    def pick_padded(self, requests: Sequence[Request]) -> list[Picks]:
+        """Do as ``pick``, with leave to pad as ``Hop.may_pad`` says."""
+        return self.pick(requests)
+
     @abc.abstractmethod
     def ends(self, etype: int, eids: Tensor) -> tuple[Tensor, Tensor]:
         """Return the sources (K,) and destinations (K,) of the edges ``eids`` (K,)."""
@@ -42,14 +47,14 @@ class NeighborSource(abc.ABC):
         """Return the edges that each relation gives to ``seeds``."""
         requests = hop_requests(self.schema, seeds, hop, excluded)
         if hop.variates is None or (hop.weight is None and not hop.rounds):
-            return answer(self.pick, requests)
+            return answer(self.pick_padded if hop.may_pad else self.pick, requests)
         # Importances depend on the whole batch, so they are fitted here, not by a seed's owner.
-        picks = []
+        works = []
         for request, edges in zip(requests, self.eligible_edges(requests), strict=True):
             frame = self.edge_frames[request.etype]
             weights = scalars_at(frame, hop.weight, edges.edge_ids()) if hop.weight else None
-            picks.append(pick_with_importances(edges, weights, request, hop.rounds))
-        return picks
+            works.append(pick_with_importances(edges, weights, request, hop.rounds))
+        return all_answered(works)
 
     def eligible_edges(self, requests: Sequence[Request]) -> list[Picks]:
         """Return all the edges that each request could pick, for the caller to choose among."""
@@ -69,18 +74,25 @@ class LocalSource(NeighborSource):
         super().__init__(g)
         self.relations, self.node_frames = contents(g).relations, contents(g).node_frames
 
-    def pick(self, requests: Sequence[Request]) -> list[Picks]:
-        """Answer all the requests of one hop."""
-        return [
-            pick_edges(
-                self.relations[request.etype],
-                request.seeds,
-                request,
-                self.edge_frames[request.etype],
-                None if request.before is None else self._timeline(request),
-            )
-            for request in requests
-        ]
+    def pick(self, requests: Sequence[Request], may_pad: bool = False) -> list[Picks]:
+        """Answer all the requests of one hop. On a GPU they share their waits."""
+        return all_answered(
+            [
+                picking_edges(
+                    self.relations[request.etype],
+                    request.seeds,
+                    request,
+                    self.edge_frames[request.etype],
+                    None if request.before is None else self._timeline(request),
+                    may_pad,
+                )
+                for request in requests
+            ]
+        )
+
+    def pick_padded(self, requests: Sequence[Request]) -> list[Picks]:
+        """Pad, unless that would take too much memory."""
+        return self.pick(requests, is_worth_padding(requests))
 
     def ends(self, etype: int, eids: Tensor) -> tuple[Tensor, Tensor]:
         """Return the sources (K,) and destinations (K,) of the edges ``eids`` (K,)."""

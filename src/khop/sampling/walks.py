@@ -1,5 +1,6 @@
-"""Random walks. They are taken on the CPU, wherever the graph is."""
+"""Random walks, taken on the GPU that has the graph or the starts, and otherwise on the CPU."""
 
+import importlib
 import math
 import numbers
 from collections.abc import Sequence
@@ -10,7 +11,9 @@ from torch import Tensor
 
 from khop import kernels, rng
 from khop.core import DGLGraph, contents
+from khop.core.zero_copy import seen_from
 from khop.errors import DGLError
+from khop.kernels.dispatch import has_triton
 from khop.runtime.limits import require_memory
 from khop.sampling import arguments
 from khop.sampling.weights import as_real, edge_scalars, refuse_weights
@@ -47,20 +50,28 @@ def random_walk(
         tensor([[ 0,  1,  2, -1],
                 [ 1,  2, -1, -1]])
     """
-    from khop.kernels.cpu.walk import walk_paths
-
+    g = seen_from(g, nodes)
     path, types = _checked_path(g, metapath, length)
     starts = arguments.checked_ids(g, nodes, "nodes", contents(g).num_nodes[types[0]])
     used = sorted(set(path))
     steps = torch.tensor([used.index(etype) for etype in path], dtype=torch.int64, device="cpu")
     stops = _stop_chances(restart_prob, len(path))
     edges = _out_edges(g, used, prob)
-    traces, eids, valid = walk_paths(edges, steps, stops, starts.cpu(), rng.next_key(), return_eids)
+    plan = (steps, stops, starts.to(_walker(g.device)), rng.next_key(), return_eids)
+    traces, eids, valid = _kernels(g.device).walk_paths(edges, *plan)
     if not valid:
         refuse_weights(torch.cat([weights for *_, weights in edges if weights is not None]), prob)
-    results = (traces, eids, torch.tensor(types, dtype=g.idtype))
-    device = nodes.device if isinstance(nodes, Tensor) else g.device
-    return tuple(result.to(device) for result in results if result is not None)
+    results = (traces, eids, torch.tensor(types, dtype=g.idtype, device="cpu"))
+    return tuple(x.to(g.device, non_blocking=True) for x in results if x is not None)
+
+
+def _walker(device: torch.device) -> torch.device:
+    """Return the device that walks in a graph on ``device``."""
+    return device if has_triton(device) else torch.device("cpu")
+
+
+def _kernels(device: torch.device) -> Any:
+    return importlib.import_module(f"khop.kernels.{'gpu' if has_triton(device) else 'cpu'}.walk")
 
 
 def _checked_path(g: DGLGraph, metapath: Any, length: Any) -> tuple[list[int], list[int]]:
@@ -98,9 +109,11 @@ def _stop_chances(restart_prob: Any, length: int) -> Tensor:
 def _out_edges(g: DGLGraph, etypes: list[int], prob: str | None) -> list[Any]:
     """Return the arrays that the kernels take for each relation, in dtypes common to all."""
     arguments.check_weight(g, prob, "prob")
-    grouped = [_on_host(contents(g).relations[etype]).csr() for etype in etypes]
+    grouped = [_walked(contents(g).relations[etype]).csr() for etype in etypes]
     given = [edge_scalars(contents(g).edge_frames[etype], prob) for etype in etypes]
-    weights = [None if values is None else as_real(values.cpu()) for values in given]
+    weights = [
+        None if values is None else as_real(values.to(_walker(g.device))) for values in given
+    ]
     if any(values is not None and values.dtype == torch.float64 for values in weights):
         weights = [None if values is None else values.double() for values in weights]
     is_wide = any(edges.indices.dtype == torch.int64 for edges in grouped)
@@ -111,8 +124,8 @@ def _out_edges(g: DGLGraph, etypes: list[int], prob: str | None) -> list[Any]:
     ]
 
 
-def _on_host(relation: Relation) -> Relation:
-    if relation.device.type == "cpu":
+def _walked(relation: Relation) -> Relation:
+    if relation.device == _walker(relation.device):
         return relation
     return relation.cached("host", lambda: relation.only(("csr",)).mapped(Tensor.cpu))
 
@@ -135,17 +148,18 @@ def node2vec_random_walk(
         The nodes (W, walk_length + 1), padded with -1; with ``return_eids``, a pair of those and
         the edges (W, walk_length).
     """
-    from khop.kernels.cpu.walk import walk_second_order
-
+    g = seen_from(g, nodes)
     if not g.is_homogeneous:
         raise DGLError("node2vec needs a graph with one node type and one relation.")
     if not all(0 < value < math.inf and 1 / value < math.inf for value in (p, q)):
         raise DGLError(f'"p" and "q" must be positive and finite, not {p} and {q}.')
-    starts = arguments.checked_ids(g, nodes, "nodes", contents(g).num_nodes[0]).cpu()
-    (edges,), relation = _out_edges(g, [0], prob), _on_host(contents(g).relations[0])
+    starts = arguments.checked_ids(g, nodes, "nodes", contents(g).num_nodes[0]).to(
+        _walker(g.device)
+    )
+    (edges,), relation = _out_edges(g, [0], prob), _walked(contents(g).relations[0])
     incoming = relation.cached("ascending sources", lambda: _ascending_sources(relation))
     rule = (as_count(walk_length, "walk_length"), float(p), float(q), rng.next_key())
-    traces, eids, valid = walk_second_order(edges, incoming, starts, *rule)
+    traces, eids, valid = _kernels(g.device).walk_second_order(edges, incoming, starts, *rule)
     if not valid:
         refuse_weights(edges[3], prob)
     return (traces.to(g.device), eids.to(g.device)) if return_eids else traces.to(g.device)

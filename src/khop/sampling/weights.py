@@ -9,6 +9,7 @@ from torch import Tensor
 from khop.core import Frame
 from khop.core.column import deferred
 from khop.errors import DGLError
+from khop.structure.ids import vouched
 
 
 def edge_scalars(edge_data: Mapping[str, Tensor], name: str | None) -> Tensor | None:
@@ -27,6 +28,7 @@ def scalars_at(edge_data: Mapping[str, Tensor], name: str | None, eids: Tensor) 
         return None
     # A frame's column may be on disk or on other hosts, so it is not read whole.
     columns = edge_data.columns if isinstance(edge_data, Frame) else edge_data
+    eids = vouched(eids, columns[name].shape[0])
     with torch.no_grad():
         return as_scalars(deferred(columns[name], eids).read(), name)
 

@@ -13,6 +13,7 @@ from khop.storage.feature import Feature
 from khop.storage.slots import Slots
 from khop.structure import as_ids
 from khop.structure.checked import as_count
+from khop.structure.ids import cast, uploaded, vouched
 
 
 class CachedFeature(Feature):
@@ -85,7 +86,9 @@ class CachedFeature(Feature):
             absent = (found < 0).nonzero()[:, 0]
             self.hits, self.misses = self.hits + len(ids) - len(absent), self.misses + len(absent)
         if len(absent):
-            fetched = self._fetch(wanted := ids[absent]).detach().contiguous()
+            fetched = (
+                self._fetch(wanted := vouched(ids[absent], self.shape[0])).detach().contiguous()
+            )
             rows.index_copy_(0, absent, fetched)
             with self._turn():
                 # What was read while another thread wrote may already be stale.
@@ -103,10 +106,11 @@ class CachedFeature(Feature):
                 self._slots.forget(ids)
 
     def _checked(self, ids: Tensor) -> Tensor:
-        return as_ids(ids, "ids", self.shape[0]).to(self.device, torch.int64)
+        return uploaded(cast(as_ids(ids, "ids", self.shape[0]), torch.int64), self.device)
 
     def _fetch(self, ids: Tensor) -> Tensor:
-        return self.source.read(ids.to(self.source.device)).to(self.device)
+        rows = self.source.read(ids.to(self.source.device))
+        return rows.to(self.device, non_blocking=self._rows.is_cuda)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:

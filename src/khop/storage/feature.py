@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from khop import kernels
-from khop.kernels.dispatch import is_gpu
 from khop.runtime.watchers import is_plain
 from khop.structure import as_ids, check_range
+from khop.structure.ids import uploaded, vouched
+from khop.structure.known import facts_of
 
 # Below this many values PyTorch is as quick as a kernel, and Numba need not be imported.
 _FEW = 1 << 15
@@ -74,7 +75,7 @@ class TensorFeature(Feature):
 
 def take_rows(table: Any, ids: Tensor) -> Tensor:
     """Return the rows ``ids`` (K,) of ``table`` (N, ...); differentiable."""
-    ids = ids.to(table.device)
+    ids = uploaded(ids, table.device)
     if not is_plain(table, ids):
         return table.index_select(0, ids)
     is_left_to_pytorch = (
@@ -84,8 +85,11 @@ def take_rows(table: Any, ids: Tensor) -> Tensor:
     )
     # Ids that were checked earlier may since have been changed in place, as `g.ndata[NID]` can be.
     # On a GPU, PyTorch's own check would leave the device unusable.
-    if not is_left_to_pytorch or is_gpu(table.device):
+    if not is_left_to_pytorch or table.is_cuda:
         check_range(ids, table.shape[0], "rows")
     if is_left_to_pytorch:
-        return table.index_select(0, ids)
-    return kernels.gather_rows(table.detach(), ids.contiguous())
+        rows = table.index_select(0, ids)
+    else:
+        rows = kernels.gather_rows(table.detach(), ids.contiguous())
+    bound = facts_of(table).get("bound") if table.is_cuda else None
+    return rows if bound is None else vouched(rows, bound)

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLError
-from khop.kernels import dispatch
 from khop.storage.feature import TensorFeature
 
 # cudaHostRegisterPortable | cudaHostRegisterMapped: for every GPU, and readable by kernels.
@@ -25,7 +24,7 @@ def gpu_device(device: Any = None) -> torch.device:
     found = torch.device(
         ("cuda" if torch.cuda.is_available() else "cpu") if device is None else device
     )
-    if not dispatch.is_gpu(found) or (found.type == "cuda" and not torch.cuda.is_available()):
+    if found.type != "cuda" or not torch.cuda.is_available():
         raise DGLError(f"This needs a CUDA device, and {device or 'this machine'} offers none.")
     return torch.empty(0, device=found).device
 
@@ -108,7 +107,7 @@ def is_pinned(tensor: Tensor) -> bool:
 
 def can_read_in_place(table: Tensor, ids: Any) -> bool:
     """Say whether ``ids`` are on a GPU, and ``table`` is pinned and needs no gradient."""
-    is_asked_from_gpu = isinstance(ids, Tensor) and dispatch.is_gpu(ids.device)
+    is_asked_from_gpu = isinstance(ids, Tensor) and ids.is_cuda
     return is_asked_from_gpu and table.is_cpu and not table.requires_grad and is_pinned(table)
 
 

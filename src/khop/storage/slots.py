@@ -43,7 +43,10 @@ class Slots:
         with torch.inference_mode(False):
             self._ids = torch.full((count // max(ways, 1), ways), -1, device=device)
             self._last_used = torch.zeros_like(self._ids)
-            self.rows = self._ids.new_empty(self._ids.numel(), *shape[1:], dtype=dtype)
+            # On a GPU, rows without a slot go to a spare one, which saves counting them.
+            size = self._ids.numel()
+            self._room = self._ids.new_empty(size + self._ids.is_cuda, *shape[1:], dtype=dtype)
+            self.rows = self._room[:size]
 
     def tensors(self) -> tuple[Tensor, ...]:
         """Return all the memory that this holds."""
@@ -56,6 +59,9 @@ class Slots:
     def keep(self, ids: Tensor, rows: Tensor, now: int) -> None:
         """Keep those ``rows`` (K, ...) of ``ids`` (K,) for which there is room."""
         given = _claim(self._ids, self._last_used, ids, now)
+        if given.is_cuda:
+            self._room.index_copy_(0, given.where(given >= 0, len(self.rows)), rows)
+            return
         kept = (given >= 0).nonzero()[:, 0]
         _copy_rows(self.rows, given[kept], rows, kept)
 

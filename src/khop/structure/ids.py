@@ -1,5 +1,6 @@
 """The gate that ids pass on their way in. Kernels check no bounds, so all are checked here."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from khop import kernels
 from khop.errors import DGLError
+from khop.structure.known import as_known, facts_of, note
 
 ID_DTYPES = (torch.int32, torch.int64)
 INT32_MAX = 2**31 - 1
@@ -28,6 +30,8 @@ def check_idtype(idtype: Any) -> None:
 
 def copied(ids: Tensor, dtype: torch.dtype) -> Tensor:
     """Return ``ids`` (K,) as a new contiguous array of ``dtype``."""
+    if ids.is_cuda:
+        return as_known(ids.to(dtype, copy=True), ids)
     if ids.shape[0] < _FEW or torch.compiler.is_dynamo_compiling():
         return ids.to(dtype, copy=True)
     return kernels.copy_ids(ids.contiguous(), dtype)
@@ -72,7 +76,8 @@ def id_limit(ids: Tensor, name: str) -> int:
     """Return one more than the largest of ``ids`` (K,), refusing negative ones."""
     if not ids.shape[0]:
         return 0
-    low, high = map(int, torch.aminmax(ids))
+    ends = torch.aminmax(ids)
+    low, high = torch.stack(ends).tolist() if ids.is_cuda else map(int, ends)
     if low < 0:
         raise DGLError(f'"{name}" holds the negative id {low}.')
     return high + 1
@@ -80,9 +85,31 @@ def id_limit(ids: Tensor, name: str) -> int:
 
 def check_range(ids: Tensor, bound: int, name: str) -> None:
     """Raise unless all ``ids`` (K,) are in [0, bound)."""
+    if ids.is_cuda and facts_of(ids).get("bound", math.inf) <= bound:
+        return
     limit = id_limit(ids, name)
     if limit > bound:
         raise DGLError(f'"{name}" holds the id {limit - 1}, but ids must be below {bound}.')
+
+
+def vouched(ids: Tensor, bound: int) -> Tensor:
+    """Return ``ids`` (K,), which khop made in [0, bound), and spare a GPU later checks of that."""
+    return note(ids, bound=bound) if ids.is_cuda else ids
+
+
+def measured(moved: Tensor, original: Tensor) -> Tensor:
+    """Return a copy that has gone to a GPU. If it holds ids, their range is noted on the host."""
+    if moved.is_cuda and original.is_cpu and original.dtype in ID_DTYPES and original.numel():
+        low, high = map(int, torch.aminmax(original))
+        return vouched(moved, high + 1) if low >= 0 else moved
+    return moved
+
+
+def uploaded(ids: Tensor, device: torch.device) -> Tensor:
+    """Return ``ids`` on ``device``. A copy to a GPU makes nobody wait, nor do checks there."""
+    if device.type != "cuda":
+        return ids.to(device)
+    return measured(ids.to(device, non_blocking=True), ids)
 
 
 def as_ids(
@@ -107,4 +134,6 @@ def as_ids(
         check_range(ids, bound, name)
     elif idtype == torch.int32 != ids.dtype and len(ids) and ids.abs().max() > INT32_MAX:
         raise DGLError(f'"{name}" holds {int(ids[ids.abs().argmax()])}, which int32 cannot hold.')
-    return ids.to(device=device, dtype=idtype).contiguous()
+    if device is None or ids.device == device:
+        return ids.to(dtype=idtype).contiguous()
+    return uploaded(ids.to(dtype=idtype).contiguous(), device)

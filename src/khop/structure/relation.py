@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -15,14 +15,21 @@ from khop.errors import DGLError
 from khop.runtime.limits import require_memory
 from khop.runtime.watchers import is_transformed, lasting
 from khop.structure.ids import cast, index_dtype
+from khop.structure.known import facts_of
 from khop.structure.views import without_base
 
 FORMATS = ("coo", "csr", "csc")
 _TRANSPOSED = {"coo": "coo", "csr": "csc", "csc": "csr"}
+# A batch is this small, and is new at each step. A larger graph must not stay on the host too.
+_MOST_KEPT_EDGES = 1 << 22
 _Value = TypeVar("_Value")
 
 # Compiled code passes bare arrays around; this leads from them back to the cached formats.
 _by_address: dict[tuple[int, int], weakref.ref[Relation]] = {}
+
+
+def _is_capturing() -> bool:
+    return not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing()
 
 
 class Compressed(NamedTuple):
@@ -59,6 +66,8 @@ class Relation:
     """Whether a caller gave compressed arrays without edge ids, and so gets none back."""
     is_partial = False
     """Whether its sources have further edges, which cooperating ranks hold."""
+    like: Sequence[Relation] | None = None
+    """On a GPU, relations of the host whose destinations together have the same in-degrees."""
     _is_traced = False
     """Whether it was made under a tracer or transform, whose inputs its arrays may depend on."""
 
@@ -169,7 +178,10 @@ class Relation:
         """Return ``build()``, which depends on the structure alone, computing it only once."""
         value = self._cache.get(key)
         if value is None:
-            value = self._cache[key] = lasting(build, self._is_traced)
+            value = lasting(build, self._is_traced)
+            # What is built while a CUDA graph is captured has no values until that is replayed.
+            if not (self.arrays[1].is_cuda and _is_capturing()):
+                self._cache[key] = value
         return value
 
     def has(self, layout: str) -> bool:
@@ -199,6 +211,16 @@ class Relation:
     def degrees(self, of_source: bool) -> Tensor:
         """Return the out-degrees (num_src,) or the in-degrees (num_dst,)."""
         return self.cached(("degrees", of_source), lambda: self._count(of_source))
+
+    def all_receive(self) -> bool:
+        """Say whether every destination has an in-edge. A GPU is asked only as a last resort."""
+        return self.cached("all_receive", self._find_all_receive)
+
+    def _find_all_receive(self) -> bool:
+        known = facts_of(self.arrays[0]).get("has_full_rows") if self.layout == "csc" else None
+        if known is None and self.like is not None:
+            return all(part.all_receive() for part in self.like)
+        return bool(self.degrees(False).all()) if known is None else known
 
     def require_out_edges(self, what: str) -> None:
         """Raise if ``what``, which looks at all the out-edges of a node, would see only some."""
@@ -248,7 +270,10 @@ class Relation:
             name: tuple(None if array is None else move(array) for array in arrays)
             for name, arrays in self._formats().items()
         }
-        return Relation.from_formats(formats, self.num_src, self.num_dst)
+        moved = Relation.from_formats(formats, self.num_src, self.num_dst)
+        if moved.arrays[1].is_cuda and self.num_edges <= _MOST_KEPT_EDGES:
+            moved.like = [self] if self.arrays[1].is_cpu else self.like
+        return moved
 
     def _formats(self) -> dict[str, Any]:
         return {name: self._cache[name] for name in (self.layout, *FORMATS) if name in self._cache}

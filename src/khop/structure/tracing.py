@@ -18,6 +18,8 @@ from khop.structure.relation import Relation
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _LIBRARY = torch.library.Library("khop", "FRAGMENT")
 _RELATION = "str layout, Tensor first, Tensor second, Tensor? eids, Tensor extent"
+# Formats are built once and kept on the host's side, where a replayed CUDA graph would not look.
+_TAGS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
 
 
 class Sizes(NamedTuple):
@@ -40,7 +42,7 @@ def relation_op(signature: str, fake: Callable[..., Any]) -> Callable[[_Function
 
     def register(function: _Function) -> _Function:
         name = function.__name__.strip("_")
-        _LIBRARY.define(f"{name}({_RELATION}, {signature[1:]}")
+        _LIBRARY.define(f"{name}({_RELATION}, {signature[1:]}", tags=_TAGS)
 
         def run(*args: Any) -> Any:
             return function(Relation.recall(*args[:4], *args[4].shape[1:]), *args[5:])

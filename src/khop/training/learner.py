@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from khop.training.columns import Column, sample_nodes
 from khop.training.messages import TYPE, MessageGraph
 from khop.training.network import Network
 from khop.training.options import Options
+from khop.training.resident import ResidentEmbedding, ResidentGraph
 from khop.training.source import Source
 
 _DEGREE = Column("degree", False, 1)
@@ -29,6 +31,8 @@ class Learner:
 
     Attributes:
         embeddings: A trained row for each node, if the options ask for one.
+        resident: The copy of the graph that a GPU samples, once ``settle`` has found room for it.
+        resident_rows: The GPU's copy of the embeddings, which is then the one that is trained.
     """
 
     def __init__(
@@ -51,6 +55,17 @@ class Learner:
         self.network.encoders[-1].calibrate(messages.degrees)  # type: ignore[operator]
         self.network.to(device)
         self.embeddings = self._new_embeddings() if options.embeddings else None
+        self._degrees = messages.degrees.to(device)
+        self.resident: ResidentGraph | None = None
+        self.resident_rows: ResidentEmbedding | None = None
+
+    def settle(self) -> None:
+        """Have the GPU sample, if the graph fits there."""
+        self.resident = ResidentGraph.if_room(self.messages, self._names, self.device)
+
+    def sampled_graph(self) -> Any:
+        """Return the graph that training batches are sampled from."""
+        return self.messages.graph if self.resident is None else self.resident.graph
 
     def sampler(self) -> NeighborSampler:
         """Return the sampler of the blocks that ``represent`` takes."""
@@ -63,7 +78,7 @@ class Learner:
     def represent(self, blocks: Sequence[DGLGraph]) -> Tensor:
         """Return a row (K, hidden) for each of a batch's seeds."""
         inputs = blocks[0].srcdata
-        return self.network(blocks, self._encode(inputs[NID].cpu(), inputs))
+        return self.network(blocks, self._encode(inputs[NID], inputs))
 
     @torch.no_grad()
     def represent_all(self) -> DistTensor:
@@ -73,7 +88,7 @@ class Learner:
         encoded = source.new_tensor((self.options.hidden,), torch.float32)
         for nodes in source.own_nodes(_PIECE_ROWS):
             columns = {name: graph.ndata[name][nodes].to(self.device) for name in self._names}
-            encoded[nodes] = self._encode(nodes, columns)
+            encoded[nodes] = self._encode(nodes.to(self.device), columns)
         layers = [functools.partial(self._apply, layer) for layer in self.network.layers]
         return infer_by_layer(graph, layers, encoded, device=self.device)
 
@@ -94,8 +109,9 @@ class Learner:
             raise DGLError(f"The weights do not fit the run's options: {error}") from None
 
     def _encode(self, nodes: Tensor, columns: Mapping[str, Tensor]) -> Tensor:
-        degrees = self.messages.degrees[nodes].to(self.device)
-        h = self.network.encode([*(columns[name] for name in self._names), degrees])
+        h = self.network.encode([*(columns[name] for name in self._names), self._degrees[nodes]])
+        if self.resident_rows is not None:
+            return h + self.resident_rows(nodes)
         return h if self.embeddings is None else h + self.embeddings(nodes, self.device)
 
     def _apply(self, layer: torch.nn.Module, block: DGLGraph, h: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from khop.training import team
 from khop.training.labels import TEST, VALIDATION
 from khop.training.learner import Learner
 from khop.training.report import Clock, Report
+from khop.training.resident import ResidentEmbedding
 from khop.training.run_folder import RunFolder
 from khop.training.tasks import Task
 
@@ -43,6 +44,8 @@ class Loop:
         torch.manual_seed(key := rng.derive_key(0, options.seed, get_rank()))
         rng.seed(key)
         share = -(-int(options.batch_size or 1) // get_num_client())
+        if not cooperative:
+            learner.settle()
         self._loader = task.loader(learner, batch_size=share, shuffle=True, cooperative=cooperative)
         self._parameters = list(learner.network.parameters())
         dense = torch.optim.Adam(self._parameters, options.learning_rate)
@@ -55,6 +58,13 @@ class Loop:
             self._state |= {"embeddings": learner.embeddings, "embedding_optimizer": sparse}
         self._state |= {"loader": self._loader, "history": [], "sums": [0.0, 0.0], "seconds": {}}
         load_checkpoint(run.checkpoint, self._state)
+        # Several ranks share one table, which must stay with its owners.
+        if learner.embeddings is not None and get_num_client() == 1:
+            rows = ResidentEmbedding.if_room(learner.embeddings, sparse, learner.device)
+            learner.resident_rows, self._optimizers[1] = rows, rows or sparse
+        self._loss = torch.tensor(
+            self._state["sums"][0], dtype=torch.float64, device=learner.device
+        )
         self.history: list[dict[str, float]] = self._state["history"]
         for activity, seconds in self._state["seconds"].items():
             clock.seconds[activity] += seconds
@@ -91,31 +101,47 @@ class Loop:
             with self._clock("waiting for batches"):
                 batch = next(batches, None)
             if batch is None:
+                self._catch_up()
                 self._state["sums"] = [0.0, 0.0]
+                self._loss.zero_()
                 return sums[0] / max(sums[1], 1)
             is_due = time.monotonic() > self._saved_at + _SECONDS_BETWEEN_CHECKPOINTS
-            loss, count, saves, stops = self._step(batch, [is_due, stop.is_set()])
-            sums[:] = sums[0] + loss, sums[1] + count
+            count, saves, stops = self._step(batch, [is_due, stop.is_set()])
+            sums[1] += count
             report.progress(step, min(sums[1] / self._task.counts[0], 1))
             if saves or stops:
+                self._catch_up()
                 self._save()
             if stops:
                 raise KeyboardInterrupt
 
     def _step(self, batch: Any, votes: list[bool]) -> list[float]:
-        """Return all ranks' sums of the loss, of the number of seeds and of each vote."""
+        """Return all ranks' sums of the number of seeds and of each vote."""
         with self._clock("forward and backward"):
             losses = self._task.losses(self._learner, batch)
             total = losses.sum()
             (total / int(self._learner.options.batch_size or 1)).backward()
         with self._clock("updating weights"):
-            tallies = team.add_up_gradients(self._parameters, [total.item(), len(losses), *votes])
-            if not math.isfinite(tallies[0]):
-                raise DGLError(f"The loss is no longer finite. {_REMEDY}")
+            own = (total.detach(), [len(losses), *votes])
+            total, tallies = team.add_up_gradients(self._parameters, *own)
+            self._loss += total
+            if total.is_cpu:
+                self._read_loss()
             for optimizer in self._optimizers:
                 optimizer.step()
                 optimizer.zero_grad()
         return tallies
+
+    def _read_loss(self) -> None:
+        self._state["sums"][0] = self._loss.item()
+        if not math.isfinite(self._state["sums"][0]):
+            raise DGLError(f"The loss is no longer finite. {_REMEDY}")
+
+    def _catch_up(self) -> None:
+        """Fetch what a GPU has kept to itself, before anything is scored or saved."""
+        self._read_loss()
+        if self._learner.resident_rows is not None:
+            self._learner.resident_rows.write_back()
 
     @torch.no_grad()
     def _scores(self) -> dict[str, float]:

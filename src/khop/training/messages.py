@@ -63,7 +63,7 @@ class MessageGraph:
     """
 
     def __init__(self, source: Source, scratch: Path, is_typed: bool, seed: int | None) -> None:
-        self._source, self._is_typed, self._seed = source, is_typed, seed
+        self._source, self.is_typed, self._seed = source, is_typed, seed
         has_names = is_typed and source.relation is not None
         # One more for the edges whose relation is empty.
         self._relations = (
@@ -100,6 +100,10 @@ class MessageGraph:
             first += len(stored)
         return torch.cat(found)
 
+    def sorted_pairs(self) -> list[Tensor]:
+        """Return ``receiver * N + sender`` (E,) of each part's edges. Joined, they ascend."""
+        return self._pairs
+
     def links_into(self, nodes: Tensor) -> Tensor:
         """Return the table's links (X, 2) that end at ``nodes`` (K,), held out or not."""
         edges = sample_neighbors(self.graph, nodes, -1)
@@ -119,9 +123,7 @@ class MessageGraph:
         splits = self._splits(ends)
         is_held_out = is_link & (splits != TRAIN)
         held_out = torch.cat([ends[is_held_out], splits[is_held_out, None]], 1)
-        is_kept = (is_first | _starts_run(types) if self._is_typed else is_first) & (
-            splits == TRAIN
-        )
+        is_kept = (is_first | _starts_run(types) if self.is_typed else is_first) & (splits == TRAIN)
         columns = {TYPE: types, IS_LINK: is_link, _PAIR: pairs}
         return _Part({name: values[is_kept] for name, values in columns.items()}, held_out)
 

@@ -21,6 +21,7 @@ from khop.training.labels import TEST, TRAIN, VALIDATION, Labels
 from khop.training.learner import Learner
 from khop.training.messages import IS_LINK, MessageGraph, matches
 from khop.training.network import Network
+from khop.training.resident import ResidentGraph
 
 RIVALS = 1000
 _NEGATIVES = 1024
@@ -46,14 +47,15 @@ class NodeTask:
         """Return this rank's training batches."""
         graph = learner.messages.graph
         nodes = node_split(self.labels.splits == TRAIN, graph.get_partition_book())
-        return DistNodeDataLoader(graph, nodes, learner.sampler(), learner.device, **options)
+        self._classes = self.labels.classes.to(learner.device)
+        sampled = learner.sampled_graph()
+        return DistNodeDataLoader(sampled, nodes, learner.sampler(), learner.device, **options)
 
     def losses(self, learner: Learner, batch: Any) -> Tensor:
         """Return a loss (B,) for each seed."""
         _, seeds, blocks = batch
-        classes = self.labels.classes[seeds.cpu()].to(learner.device)
         logits = learner.network.head(learner.represent(blocks))
-        return functional.cross_entropy(logits, classes, reduction="none")
+        return functional.cross_entropy(logits, self._classes[seeds], reduction="none")
 
     def score(self, learner: Learner, h: DistTensor, split: int) -> float:
         """With all ranks, return the share of a split that ``h`` (N, hidden) gets right."""
@@ -87,11 +89,11 @@ class LinkTask:
         """Return this rank's training batches, whose blocks lack the links to be predicted."""
         graph = learner.messages.graph
         return DistEdgeDataLoader(
-            graph,
+            learner.sampled_graph(),
             edge_split(self._is_link, graph.get_partition_book()),
             learner.sampler(),
             learner.device,
-            exclude=_BothWays(learner.messages),
+            exclude=_BothWays(learner.resident or learner.messages),
             negative_sampler=_SharedNegatives(),
             **options,
         )
@@ -149,7 +151,7 @@ class _BothWays:
 
     thread_safe = True
 
-    def __init__(self, messages: MessageGraph) -> None:
+    def __init__(self, messages: MessageGraph | ResidentGraph) -> None:
         self._messages = messages
 
     def __call__(self, eids: Tensor) -> Tensor:

@@ -61,14 +61,18 @@ def gathered(values: Tensor) -> Tensor:
     return torch.cat(current_job().all_gather("gather", values.cpu().contiguous()))
 
 
-def add_up_gradients(parameters: Sequence[Tensor], tallies: Sequence[float]) -> list[float]:
-    """Sum the gradients over the ranks, and in the same message the ``tallies``."""
+def add_up_gradients(
+    parameters: Sequence[Tensor], loss: Tensor, tallies: Sequence[float]
+) -> tuple[Tensor, list[float]]:
+    """Sum the gradients over the ranks, and return the sums of the ``loss`` and the ``tallies``."""
     if current_job().size == 1:
-        return list(tallies)
+        return loss, list(tallies)
     pieces = [torch.zeros_like(one) if one.grad is None else one.grad for one in parameters]
-    pieces.append(pieces[0].new_tensor(tallies))
+    counted = torch.tensor(tallies, dtype=torch.float32, device="cpu")
+    # On the CPU one message carries all. Reading the tallies from a GPU's would be a wait.
+    pieces += [loss, counted if loss.is_cpu else loss.new_empty(0)]
     flat = add_up(torch.cat([piece.flatten() for piece in pieces]))
-    *gradients, totals = flat.split([piece.numel() for piece in pieces])
+    *gradients, total, carried = flat.split([piece.numel() for piece in pieces])
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.grad = gradient.view_as(parameter)
-    return totals.tolist()
+    return total[0], (carried if loss.is_cpu else add_up(counted)).tolist()

@@ -6,6 +6,7 @@ import torch
 def launch_all(device):
     from khop.kernels.gpu import (
         compress,
+        farthest,
         gather,
         labor,
         pick,
@@ -13,7 +14,9 @@ def launch_all(device):
         relabel,
         slicing,
         slots,
+        softplus,
         temporal,
+        walk,
         weighted,
     )
 
@@ -36,3 +39,12 @@ def launch_all(device):
     gather.gather_rows(indices, rows)
     gather.gather_rows(weights.view(3, 30), rows)
     slots.find(*(rows.repeat(8).view(3, 8) for _ in range(2)), rows, 1)
+    starts, stops = rows[:1].int(), torch.zeros(2, dtype=torch.float64)
+    for edges in ((indptr, indices % 3, None, None), (indptr, indices % 3, indices, weights)):
+        walk.walk_paths([edges], stops.long(), stops, starts, 1, edges[2] is not None)
+        walk.walk_second_order(edges, (indptr, indices), starts, 2, 2.0, 0.5, 1)
+    for values in (weights, weights.float()):
+        farthest.farthest_points(values.view(3, 10, 3), rows, 2)
+        softplus.softplus(values, 1.0, 20.0, 0.5)
+        softplus.softplus_slope(values, values, 1.0, 20.0)
+        softplus.softplus_curve(values, values, values, 1.0, 20.0)

@@ -1,8 +1,4 @@
-"""Random walks. A step depends on the one before, so these kernels exist only for the CPU.
-
-Step s of walk i draws from the stream of item i. A group of walks advances together, so that
-their cache misses overlap.
-"""
+"""Random walks. A group of them advances together, so that their cache misses overlap."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,24 +10,16 @@ from khop.kernels.cpu._jit import inline, jit
 from khop.kernels.cpu._memory import get, id_at, is_given, pointer, prefetch, put
 from khop.kernels.cpu._random import draw_below, draw_uniform, stream_of
 from khop.kernels.cpu._search import first_at_least
+from khop.kernels.reference.walk import BAD_WEIGHT, DEAD_END, MOST_REJECTIONS, Edges, biases
 from khop.runtime import buffers, threads
 
 _GROUP = 32
-_DEAD_END, _BAD_WEIGHT = -1, -2
-_MOST_REJECTIONS = 64
-# (indptr, indices, edge ids or None, weights by edge id or None), grouped by source.
-Edges = tuple[Tensor, Tensor, Tensor | None, Tensor | None]
 
 
 def walk_paths(
     relations: Sequence[Edges], path: Tensor, stops: Tensor, starts: Tensor, key: int, ids: bool
 ) -> tuple[Tensor, Tensor | None, bool]:
-    """Walk from ``starts`` (W,), in step s along ``relations[path[s]]``, int64 ``path`` (L,).
-
-    Before step s a walk ends with the float64 chance ``stops[s]``. All relations have the same
-    dtypes. Returns the nodes (W, L + 1) and, with ``ids``, the edges (W, L), both padded with -1,
-    and whether every weight that was met is finite and not negative.
-    """
+    """See ``reference.walk``."""
     count, length = starts.shape[0], path.shape[0]
     traces = buffers.empty((count, length + 1), starts.dtype)
     taken = buffers.empty((count, length), starts.dtype) if ids else None
@@ -51,7 +39,7 @@ def walk_paths(
 def _next_position(stream: Any, draw: int, first: int, end: int, eids: Any, weights: Any) -> int:
     """Choose among the positions ``first:end``, in proportion to their weights if there are any."""
     if first == end:
-        return _DEAD_END
+        return DEAD_END
     if not is_given(weights):
         return first + draw_below(stream, draw, end - first)
     total, valid = 0.0, True
@@ -59,13 +47,13 @@ def _next_position(stream: Any, draw: int, first: int, end: int, eids: Any, weig
         weight = get(weights, id_at(eids, position))
         total, valid = total + weight, valid & (weight >= 0)
     if not valid or total - total != 0:
-        return _BAD_WEIGHT
+        return BAD_WEIGHT
     target, total = draw_uniform(stream, draw) * total, 0.0
     for position in range(first, end):
         total += get(weights, id_at(eids, position))
         if total >= target and total > 0:
             return position
-    return _DEAD_END
+    return DEAD_END
 
 
 @jit
@@ -90,7 +78,7 @@ def _walk(
             eids, weights = (get(table, row + 2), index), (get(table, row + 3), real)
             chance = get(stops, step)
             for walk in range(group, min(group + _GROUP, stop)):
-                at, stream, position = walk * (length + 1) + step, stream_of(key, walk), _DEAD_END
+                at, stream, position = walk * (length + 1) + step, stream_of(key, walk), DEAD_END
                 node = get(traces, at)
                 if node >= 0 and not (chance > 0 and draw_uniform(stream, 2 * step + 1) < chance):
                     first, end = get(indptr, node), get(indptr, node + 1)
@@ -98,18 +86,18 @@ def _walk(
                     prefetch(indices, position)
                     if is_given(taken):
                         prefetch(eids, position)
-                if position == _BAD_WEIGHT:
+                if position == BAD_WEIGHT:
                     put(faults, 0, 1)
                 # The position waits in the next node's place until its cache line arrives.
                 put(traces, at + 1, position)
             for walk in range(group, min(group + _GROUP, stop)):
                 at = walk * (length + 1) + step + 1
                 position = get(traces, at)
-                node = get(indices, position) if position >= 0 else _DEAD_END
+                node = get(indices, position) if position >= 0 else DEAD_END
                 put(traces, at, node)
                 prefetch((get(table, later), index), node)
                 if is_given(taken):
-                    eid = id_at(eids, position) if position >= 0 else _DEAD_END
+                    eid = id_at(eids, position) if position >= 0 else DEAD_END
                     put(taken, walk * length + step, eid)
 
 
@@ -122,18 +110,14 @@ def walk_second_order(
     q: float,
     key: int,
 ) -> tuple[Tensor, Tensor, bool]:
-    """Take node2vec's walks; results as ``walk_paths``.
-
-    ``incoming`` holds offsets (N + 1,) of each node's in-edges and their ascending sources (E,).
-    """
+    """See ``reference.walk``."""
     count, (indptr, indices, eids, weights) = starts.shape[0], edges
-    traces = buffers.empty((count, length + 1), starts.dtype).fill_(_DEAD_END)
-    taken = buffers.empty((count, length), starts.dtype).fill_(_DEAD_END)
+    traces = buffers.empty((count, length + 1), starts.dtype).fill_(DEAD_END)
+    taken = buffers.empty((count, length), starts.dtype).fill_(DEAD_END)
     traces[:, 0], faults = starts, torch.zeros(1, dtype=torch.int64, device="cpu")
     graph: Any = (pointer(indptr), pointer(indices), pointer(eids, indices.dtype))
     graph += tuple(map(pointer, incoming))
-    factors = tuple(factor / max(1 / p, 1, 1 / q) for factor in (1 / p, 1.0, 1 / q))
-    plan = (pointer(weights, torch.float32), factors, length, key)
+    plan = (pointer(weights, torch.float32), biases(p, q), length, key)
     results = (pointer(traces), pointer(taken), pointer(faults))
     threads.run_range(_walk_biased, count, 8 * threads.MISS * length, graph, *plan, *results)
     return traces, taken, not faults.item()
@@ -156,20 +140,19 @@ def _biased_position(
 ) -> int:
     indptr, indices, eids, _, _ = graph
     first, end = get(indptr, node), get(indptr, node + 1)
-    for trial in range(_MOST_REJECTIONS):
+    for trial in range(MOST_REJECTIONS):
         position = _next_position(stream, 2 * trial, first, end, eids, weights)
         if position < 0 or previous < 0:
             return position
         level, candidate = draw_uniform(stream, 2 * trial + 1), get(indices, position)
         if level < min(factors) or level < _factor(graph, factors, previous, candidate):
             return position
-    # Extreme p or q could reject for ever. One pass over the row draws from the same law.
-    total, chosen = 0.0, _DEAD_END
+    total, chosen = 0.0, DEAD_END
     for position in range(first, end):
         weight = _factor(graph, factors, previous, get(indices, position))
         weight *= get(weights, id_at(eids, position)) if is_given(weights) else 1.0
         total += weight
-        if draw_uniform(stream, 2 * _MOST_REJECTIONS + position - first) * total < weight:
+        if draw_uniform(stream, 2 * MOST_REJECTIONS + position - first) * total < weight:
             chosen = position
     return chosen
 
@@ -196,12 +179,12 @@ def _walk_biased(
                 prefetch(eids, get(indptr, node))
             for walk in range(group, min(group + _GROUP, stop)):
                 at = walk * (length + 1) + step
-                node, previous = get(traces, at), get(traces, at - 1) if step else _DEAD_END
+                node, previous = get(traces, at), get(traces, at - 1) if step else DEAD_END
                 if node < 0:
                     continue
                 stream = stream_of(stream_of(key, walk), step)
                 position = _biased_position(stream, graph, weights, factors, previous, node)
-                if position == _BAD_WEIGHT:
+                if position == BAD_WEIGHT:
                     put(faults, 0, 1)
                 elif position >= 0:
                     put(traces, at + 1, get(indices, position))

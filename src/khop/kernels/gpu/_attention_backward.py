@@ -10,6 +10,7 @@ from khop.kernels.gpu._attention_terms import (
     Dropout,
     factors,
     heads_at,
+    key_at,
     keys_at,
     read,
     score,
@@ -43,7 +44,7 @@ def to_destinations(
     shift: tl.int32,
     of_pieces: tl.int32,
     constant: tl.float64,
-    key: tl.int64,
+    key: tl.tensor,
     least: tl.int64,
     scale: tl.float64,
     SHAPE: tl.constexpr,
@@ -54,7 +55,7 @@ def to_destinations(
     The mean is known only at a row's end, so the slopes are summed both with g and without.
     """
     slots, entries, part = place(tl.program_id(0), TILE)
-    heads, dropout = heads_of(part, TILE.heads), Dropout(key, least, scale)
+    heads, dropout = heads_of(part, TILE.heads), Dropout(key_at(key, least), least, scale)
     work = claim(indptr, num_rows, shift, of_pieces, slots)
     own = read(dst, keys_at(work.row, heads, work.live, SHAPE), TILE)
     incoming = read(grad, values_at(work.row, heads, work.live, SHAPE), TILE)
@@ -129,7 +130,7 @@ def to_sources(
     shift: tl.int32,
     of_pieces: tl.int32,
     constant: tl.float64,
-    key: tl.int64,
+    key: tl.tensor,
     least: tl.int64,
     scale: tl.float64,
     SHAPE: tl.constexpr,
@@ -137,7 +138,7 @@ def to_sources(
 ) -> None:
     """Write the other gradients: ``to_attn`` by tile of rows, ``to_weights`` by head."""
     slots, entries, part = place(tl.program_id(0), TILE)
-    heads, dropout = heads_of(part, TILE.heads), Dropout(key, least, scale)
+    heads, dropout = heads_of(part, TILE.heads), Dropout(key_at(key, least), least, scale)
     work = claim(indptr, num_rows, shift, of_pieces, slots)
     # A node without edges is not read, so that a NaN of its own reaches no gradient.
     own = read(src, keys_at(work.row, heads, work.count > 0, SHAPE), TILE)

@@ -6,6 +6,7 @@ from khop.kernels.gpu._attention_terms import (
     Dropout,
     factors,
     heads_at,
+    key_at,
     keys_at,
     read,
     score,
@@ -38,7 +39,7 @@ def attend_rows(
     shift: tl.int32,
     of_pieces: tl.int32,
     constant: tl.float64,
-    key: tl.int64,
+    key: tl.tensor,
     least: tl.int64,
     scale: tl.float64,
     SHAPE: tl.constexpr,
@@ -46,7 +47,7 @@ def attend_rows(
 ) -> None:
     """Write ``out`` and, if there are arrays for them, each edge's scores and factors."""
     slots, entries, part = place(tl.program_id(0), TILE)
-    heads, dropout = heads_of(part, TILE.heads), Dropout(key, least, scale)
+    heads, dropout = heads_of(part, TILE.heads), Dropout(key_at(key, least), least, scale)
     work = claim(indptr, num_rows, shift, of_pieces, slots)
     own = read(dst, keys_at(work.row, heads, work.live, SHAPE), TILE)
     vector = vector_of(attn, heads, SHAPE, TILE)

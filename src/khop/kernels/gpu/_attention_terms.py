@@ -23,6 +23,14 @@ class Shape:
     drops: bool
 
 
+@triton.jit
+def key_at(address: tl.tensor, otherwise: tl.tensor) -> tl.tensor:
+    """Return the dropout's key. It is read from memory, so that a replayed graph has a new one."""
+    if address is not None:
+        otherwise = tl.load(address)
+    return otherwise
+
+
 class Dropout(NamedTuple):
     """The stream's key, the least draw that is kept, and the factor on what is kept."""
 

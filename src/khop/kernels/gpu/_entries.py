@@ -68,8 +68,8 @@ def measure_rows(
     fanout: int = WHOLE_ROW,
     replace: bool = False,
     skipped: Tensor | None = None,
-) -> tuple[Tensor, Tensor, int]:
-    """Return the (start, degree) pairs (R, 2) of ``rows`` (R,), and their picks' offsets and total.
+) -> tuple[Tensor, Tensor]:
+    """Return the (start, degree) pairs (R, 2) of ``rows`` (R,), and their picks' offsets (R + 1,).
 
     Both numbers of a pair count only the positions that are not ``skipped``.
     """
@@ -78,8 +78,7 @@ def measure_rows(
     sizes = spans.new_empty(count + 1)
     holes = (skipped, 0 if skipped is None else skipped.shape[0])
     _measure[grid_over(count + 1)](spans, sizes, indptr, rows, count, fanout, int(replace), *holes)
-    offsets = sizes.cumsum(0)
-    return spans, offsets, int(offsets[-1])
+    return spans, sizes.cumsum(0)
 
 
 @Kernel

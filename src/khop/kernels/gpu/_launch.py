@@ -10,6 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from khop.errors import DGLError
+
 
 class Kernel:
     """A decorator for a Triton entry point, which is launched as ``kernel[grid](*args)``.
@@ -40,6 +42,14 @@ class Kernel:
         index = next((x.get_device() for x in args if isinstance(x, Tensor) and x.is_cuda), -1)
         with torch.cuda.device(index):
             self.jitted.run(*args, grid=grid, warmup=False, **kwargs)
+
+
+def same_dtype(*operands: Tensor | None) -> torch.dtype:
+    """Return the dtype of the ``operands`` that are given. They must all have one."""
+    first, *others = {values.dtype for values in operands if values is not None}
+    if others:
+        raise DGLError(f"A kernel's operands must share a dtype, but are {first} and {others[0]}.")
+    return first
 
 
 def ceil_div(count: int, size: int) -> int:

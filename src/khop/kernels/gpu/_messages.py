@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from khop.kernels.gpu._launch import same_dtype
+
 
 @dataclasses.dataclass(frozen=True)
 class Form:
@@ -26,6 +28,7 @@ def form_of(op: str, left: Tensor, right: Tensor | None) -> Form:
     """Return the form of ``op(left, right)``, or of a copy of ``left``."""
     if right is None:
         return _form("copy", 1, left.shape[1] * left.shape[2], 1, 1)
+    same_dtype(left, right)
     return _form(op, *left.shape[1:], *right.shape[1:])
 
 

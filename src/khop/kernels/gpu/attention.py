@@ -8,7 +8,7 @@ from torch import Tensor
 from khop.kernels.gpu._attention_backward import to_destinations, to_sources
 from khop.kernels.gpu._attention_forward import attend_rows
 from khop.kernels.gpu._attention_terms import Shape
-from khop.kernels.gpu._launch import ceil_div, power_of_two
+from khop.kernels.gpu._launch import ceil_div, power_of_two, same_dtype
 from khop.kernels.gpu._pieces import Cuts
 from khop.kernels.gpu._tiles import head_tile, wide_dtype
 from khop.kernels.gpu.softmax import row_softmax
@@ -27,6 +27,7 @@ class _Layer:
         self.values, weights = operands.messages(), operands.weights
         _, self.heads, self.width = self.values.shape
         self.key_width, self.wide = operands.src.shape[2], wide_dtype(self.values.dtype)
+        same_dtype(operands.src, operands.dst)
         widths = (self.key_width, self.width)
         self.fits = max(widths) * self.wide.itemsize <= _WIDEST_HEAD_BYTES
         self.tile = head_tile(self.heads, max(widths), self.values.dtype, _TILE_VALUES)
@@ -35,7 +36,8 @@ class _Layer:
         options = (0 if weights is None else weights.shape[1], settings.dropout > 0)
         shape = Shape(settings.score, self.heads, *widths, *padded, *options)
         least, scale = reference.dropout_rule(settings.dropout)
-        self._last = (float(settings.constant), settings.key, least, float(scale), shape, self.tile)
+        key = settings.key if settings.dropout else None
+        self._last = (float(settings.constant), key, least, float(scale), shape, self.tile)
 
     def scratch(self, rows: int, *shape: int) -> Tensor:
         """Return a wide array (rows, H, ...)."""

@@ -7,13 +7,17 @@ from torch import Tensor
 from khop.kernels.gpu._entries import count_at_most, grid_over, lane_items
 from khop.kernels.gpu._launch import Kernel
 
+# Sorted edges save a sort and two arrays, but the host must wait to learn of them.
+_MANY_EDGES = 1 << 25
+
 
 def compress_edges(
     rows: Tensor, columns: Tensor, num_rows: int
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """See ``reference.compress.compress_edges``."""
     eids = None
-    if (rows[1:] < rows[:-1]).any():
+    is_worth_a_wait = rows.shape[0] >= _MANY_EDGES and not torch.cuda.is_current_stream_capturing()
+    if not is_worth_a_wait or (rows[1:] < rows[:-1]).any():
         rows, order = rows.sort(stable=True)
         eids = order.to(rows.dtype)
         columns = columns.index_select(0, eids)

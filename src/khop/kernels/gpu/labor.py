@@ -1,6 +1,7 @@
 """Layer-neighbour sampling: a lane decides on each entry, and a scan packs those that are kept."""
 
 import math
+from typing import Any
 
 import torch
 import triton
@@ -10,9 +11,23 @@ from torch import Tensor
 from khop.kernels.gpu._entries import copy_entries, grid_over, lane_items, locate, measure_rows
 from khop.kernels.gpu._launch import Kernel
 from khop.kernels.gpu._random import draw_bits, draw_uniform, stream_of
+from khop.runtime.readback import Asking, asks
 
 
-def pick_by_variate(
+@asks
+def pick_by_variate(*arguments: Any) -> Asking[tuple[Tensor, Tensor, Tensor]]:
+    """See ``reference.labor.pick_by_variate``."""
+    return _pick(False, *arguments)
+
+
+@asks
+def pick_padded_by_variate(*arguments: Any) -> Asking[tuple[Tensor, Tensor, Tensor]]:
+    """See ``reference.labor.pick_padded_by_variate``."""
+    return _pick(True, *arguments)
+
+
+def _pick(
+    is_padded: bool,
     indptr: Tensor,
     indices: Tensor,
     rows: Tensor,
@@ -21,17 +36,17 @@ def pick_by_variate(
     key: int,
     next_key: int,
     drift: float,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """See ``reference.labor.pick_by_variate``."""
-    spans, offsets, total = measure_rows(indptr, rows)
+) -> Asking[tuple[Tensor, Tensor, Tensor]]:
+    spans, offsets = measure_rows(indptr, rows)
+    (total,) = yield [offsets[-1]]
     plan = (indices, spans, offsets, rows.shape[0], total)
     flags = rows.new_empty(total + 1, dtype=torch.int32 if total < 2**31 else torch.int64)
     if not total:
         return offsets, indices.new_empty(0), indices.new_empty(0)
     _decide[grid_over(total)](flags, *plan, chances, fanout, key, next_key, drift_in_bits(drift))
     before = flags.cumsum(0, dtype=flags.dtype)
-    kept = int(before[-1])
-    neighbors, positions = indices.new_empty(kept), indices.new_empty(kept)
+    (size,) = (total,) if is_padded else (yield [before[-1]])
+    neighbors, positions = indices.new_full((size,), -1), indices.new_zeros(size)
     _pack[grid_over(total)](neighbors, positions, before, *plan)
     return before[offsets].long(), neighbors, positions
 

@@ -1,5 +1,7 @@
 """Uniform neighbour picking. Floyd's method runs in registers, or for wide rows a draw a lane."""
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -17,10 +19,13 @@ from khop.kernels.gpu._entries import (
 from khop.kernels.gpu._launch import Kernel, ceil_div, power_of_two
 from khop.kernels.gpu._random import draw_bits, stream_of
 from khop.kernels.gpu.relabel import earliest_places
+from khop.kernels.reference.pick import MOST_PADDED
+from khop.runtime.readback import Asking, asks
 
-_NARROWEST, _WIDEST = 8, 32
+_NARROWEST = 8
 
 
+@asks
 def pick_uniform(
     indptr: Tensor,
     indices: Tensor,
@@ -31,21 +36,18 @@ def pick_uniform(
     replace: bool,
     key: int,
     skipped: Tensor | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> Asking[tuple[Tensor, Tensor, Tensor]]:
     """See ``reference.pick.pick_uniform``."""
-    count, num_edges = rows.shape[0], indices.shape[0]
-    num_skipped = 0 if skipped is None else skipped.shape[0]
-    skipped = skipped if num_skipped else None
-    spans, offsets, total = measure_rows(indptr, rows, fanout, replace, skipped)
+    count, num_edges, holes = rows.shape[0], indices.shape[0], _holes(skipped)
+    spans, offsets = measure_rows(indptr, rows, fanout, replace, holes[0])
+    (total,) = yield [offsets[-1]]
     neighbors, ids = indices.new_empty(total), indices.new_empty(total)
     if not total:
         return offsets, neighbors, ids
-    arrays = (neighbors, ids, indices, eids, skipped, num_skipped)
+    arrays = (neighbors, ids, indices, eids, *holes)
     plan = (spans, offsets, items, count, fanout, key)
-    if fanout <= _WIDEST:
-        width = max(power_of_two(fanout), _NARROWEST)
-        height = LANES // width
-        _pick_narrow[(ceil_div(count, height),)](*arrays, *plan, int(replace), height, width)
+    if fanout <= MOST_PADDED:
+        _launch_narrow(count, fanout, *arrays, *plan, int(replace))
         return offsets, neighbors, ids
     earliest = None
     # If even all rows together give fewer than `fanout`, each is taken whole.
@@ -55,6 +57,38 @@ def pick_uniform(
         earliest = earliest_places(proposals, torch.iinfo(torch.int64).max)
     _pick_wide[grid_over(total)](*arrays, *plan, int(replace), total, earliest)
     return offsets, neighbors, ids
+
+
+def pick_padded(
+    indptr: Tensor,
+    indices: Tensor,
+    rows: Tensor,
+    items: Tensor,
+    fanout: int,
+    replace: bool,
+    key: int,
+    skipped: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """See ``reference.pick.pick_padded``."""
+    count, holes = rows.shape[0], _holes(skipped)
+    spans, offsets = measure_rows(indptr, rows, fanout, replace, holes[0])
+    neighbors, positions = (
+        indices.new_full((count * fanout,), -1),
+        indices.new_zeros(count * fanout),
+    )
+    if indices.shape[0]:
+        plan = (spans, offsets, items, count, fanout, key, int(replace))
+        _launch_narrow(count, fanout, neighbors, positions, indices, None, *holes, *plan)
+    return offsets, neighbors, positions
+
+
+def _holes(skipped: Tensor | None) -> tuple[Tensor | None, int]:
+    return (None, 0) if skipped is None or not skipped.shape[0] else (skipped, skipped.shape[0])
+
+
+def _launch_narrow(count: int, fanout: int, *arguments: Any) -> None:
+    width = max(power_of_two(fanout), _NARROWEST)
+    _pick_narrow[ceil_div(count, LANES // width),](*arguments, LANES // width, width)
 
 
 @triton.jit

@@ -11,6 +11,7 @@ from khop.kernels.gpu._launch import Kernel
 from khop.kernels.gpu.labor import drift_in_bits, variate_of
 from khop.kernels.gpu.slicing import slice_rows
 from khop.kernels.gpu.weighted import pick_least
+from khop.runtime.readback import Asking, asks, steps_of
 
 
 def variates_of(nodes: Tensor, key: int, next_key: int, drift: float) -> Tensor:
@@ -20,12 +21,15 @@ def variates_of(nodes: Tensor, key: int, next_key: int, drift: float) -> Tensor:
     return variates
 
 
+@asks
 def pick_lowest(
     indptr: Tensor, indices: Tensor, rows: Tensor, fanout: int, *streams: Any
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> Asking[tuple[Tensor, Tensor, Tensor]]:
     """See ``reference.ranked.pick_lowest``. ``streams`` are the arguments of ``variates_of``."""
-    spans, *entries = slice_rows(indptr, indices, None, rows)
-    offsets, kept = pick_least(spans, variates_of(entries[0], *streams), fanout)
+    spans, *entries = yield from steps_of(slice_rows, indptr, indices, None, rows)
+    offsets, kept = yield from steps_of(
+        pick_least, spans, variates_of(entries[0], *streams), fanout
+    )
     in_order = kept.sort().values
     return offsets, entries[0][in_order], entries[1][in_order]
 

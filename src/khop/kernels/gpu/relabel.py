@@ -13,42 +13,62 @@ from torch import Tensor
 from khop.kernels.gpu._entries import grid_over, lane_items
 from khop.kernels.gpu._launch import Kernel, power_of_two
 from khop.rng import GAMMA
+from khop.runtime.readback import Asking, asks
 
 _MOST_SLOTS_PER_ID = 16
 _SCRAMBLE = tl.constexpr(GAMMA)
 
 
-def relabel_ids(first: Tensor, rest: Sequence[Tensor], bound: int) -> tuple[Tensor, list[Tensor]]:
+@asks
+def relabel_ids(
+    first: Tensor, rest: Sequence[Tensor], bound: int
+) -> Asking[tuple[Tensor, list[Tensor]]]:
     """See ``reference.relabel.relabel_ids``."""
+    return (yield from _relabel(first, rest, bound, False))[:2]
+
+
+@asks
+def relabel_padded(
+    first: Tensor, rest: Sequence[Tensor], bound: int
+) -> Asking[tuple[Tensor, list[Tensor], int]]:
+    """See ``reference.relabel.relabel_padded``."""
+    return _relabel(first, rest, bound, True)
+
+
+def _relabel(
+    first: Tensor, rest: Sequence[Tensor], bound: int, is_padded: bool
+) -> Asking[tuple[Tensor, list[Tensor], int]]:
     filled = [ids for ids in (first, *rest) if ids.shape[0]]
     if not filled:
-        return first.new_empty(0), [ids.new_empty(0) for ids in rest]
+        return first.new_empty(0), [ids.new_empty(0) for ids in rest], 0
     ids = filled[0] if len(filled) == 1 else torch.cat(filled)
     total, skipped = ids.shape[0], first.shape[0]
-    earliest, is_first = _earliest_and_flags(ids, bound)
+    earliest, is_first = _earliest_and_flags(ids, bound, is_padded)
     numbers = is_first.cumsum(0, dtype=is_first.dtype)
+    count, among_first = yield [numbers[-1], numbers[skipped - 1]]
     labels = (rest[0] if len(rest) == 1 else earliest).new_empty(total - skipped)
-    distinct = first.new_empty(int(numbers[-1]))
+    distinct = first.new_empty(count)
     _label[grid_over(total)](distinct, labels, ids, earliest, numbers, skipped, total)
-    if len(rest) == 1:
-        return distinct, [labels]
-    parts = labels.split([ids.shape[0] for ids in rest]) if rest else ()
-    return distinct, [new.to(old.dtype, copy=True) for new, old in zip(parts, rest, strict=True)]
+    parts = [labels]
+    if len(rest) != 1:
+        pieces = labels.split([ids.shape[0] for ids in rest]) if rest else ()
+        parts = [new.to(old.dtype, copy=True) for new, old in zip(pieces, rest, strict=True)]
+    return distinct, parts, among_first if skipped else 0
 
 
 def earliest_places(ids: Tensor, bound: int) -> Tensor:
     """Return the place (K,) where each of K > 0 ``ids``, below ``bound``, first appears."""
-    return _earliest_and_flags(ids, bound)[0]
+    return _earliest_and_flags(ids, bound, False)[0]
 
 
-def _earliest_and_flags(ids: Tensor, bound: int) -> tuple[Tensor, Tensor]:
+def _earliest_and_flags(ids: Tensor, bound: int, is_padded: bool) -> tuple[Tensor, Tensor]:
     total = ids.shape[0]
     is_hashed = bound > _MOST_SLOTS_PER_ID * total
     size = power_of_two(2 * total) if is_hashed else bound
     dtype = torch.int32 if max(size, total) < 2**31 else torch.int64
     table = ids.new_full((size,), total, dtype=dtype)
     slots, places, is_first = (table.new_empty(total) for _ in range(3))
-    _insert[grid_over(total)](table, slots, ids, total, size, is_hashed)
+    _insert[grid_over(total)](table, slots, ids, total, size, int(is_padded), is_hashed)
     _read_back[grid_over(total)](places, is_first, table, slots, total)
     return places, is_first
 
@@ -60,27 +80,30 @@ def _insert(
     ids: tl.tensor,
     total: tl.int64,
     size: tl.int64,
+    is_padded: tl.int32,
     is_hashed: tl.constexpr,
 ) -> None:
     # Compare-and-swap takes no mask, so spare lanes repeat the last one's work.
     live = lane_items() < total
     place = tl.minimum(lane_items(), total - 1).to(table.dtype.element_ty)
     node = tl.load(ids + place)
-    slot = node.to(tl.int64)
+    slot, is_real = node.to(tl.int64), (is_padded == 0) | (node >= 0)
     if is_hashed:
         mixed = slot.to(tl.uint64) * _SCRAMBLE
         mixed = (mixed ^ (mixed >> 32)) * _SCRAMBLE
-        slot = (mixed >> 24).to(tl.int64) & (size - 1)
-        empty = (tl.zeros(place.shape, tl.int64) + total).to(place.dtype)
+        # Padding tries slots of its own, for a value that none holds.
+        slot = tl.where(is_real, (mixed >> 24).to(tl.int64), place) & (size - 1)
+        empty = tl.where(is_real, total, -1).to(place.dtype)
         num_moved = total
         while num_moved > 0:
             # A slot holds some place of its id, so the ids themselves serve as the keys.
             holder = tl.atomic_cas(table + slot, empty, place, sem="relaxed")
-            moves = (holder != empty) & (tl.load(ids + holder, holder != empty, 0) != node)
+            is_held = is_real & (holder != empty)
+            moves = is_held & (tl.load(ids + holder, is_held, 0) != node)
             slot = (slot + moves.to(tl.int64)) & (size - 1)
             num_moved = tl.max(moves.to(tl.int32), 0).to(tl.int64)
-    tl.atomic_min(table + slot, place, live, sem="relaxed")
-    tl.store(slots + place, slot, live)
+    tl.atomic_min(table + slot, place, live & is_real, sem="relaxed")
+    tl.store(slots + place, tl.where(is_real, slot, -1), live)
 
 
 @Kernel
@@ -89,7 +112,8 @@ def _read_back(
 ) -> None:
     place = lane_items()
     live = place < total
-    earliest = tl.load(table + tl.load(slots + place, live, 0))
+    slot = tl.load(slots + place, live, -1)
+    earliest = tl.load(table + slot, slot >= 0, -1)
     tl.store(places + place, earliest, live)
     tl.store(is_first + place, earliest == place, live)
 
@@ -107,6 +131,6 @@ def _label(
     place = lane_items()
     live = place < total
     first = tl.load(earliest + place, live, 0)
-    label = tl.load(numbers + first) - 1
+    label = tl.load(numbers + first, first >= 0, 0) - 1
     tl.store(labels + place - skipped, label, live & (place >= skipped))
     tl.store(distinct + label, tl.load(ids + place, live), live & (first == place))

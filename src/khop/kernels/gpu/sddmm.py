@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from khop.kernels.gpu._launch import Kernel, ceil_div
+from khop.kernels.gpu._launch import Kernel, ceil_div, same_dtype
 from khop.kernels.gpu._messages import Form, form_of, messages
 from khop.kernels.gpu._pieces import Cuts, claim, row_holding
 from khop.kernels.gpu._tiles import Tile, columns_of, flat_tile, head_tile, heads_of, ids_at, place
@@ -32,12 +32,15 @@ def sddmm_coo(
 def sddmm_relations(like: Tensor, op: str, relations: list[EdgeOperands]) -> list[Tensor]:
     """See the reference. One launch reads each relation's addresses from a table."""
     form = form_of(op, relations[0].lhs, relations[0].rhs)
+    # An address tells no dtype, so the kernel takes those of the first relation for all.
+    same_dtype(like, *(values for own in relations for values in (own.lhs, own.rhs)))
+    same_dtype(*(ids for own in relations for ids in (own.lhs_ids, own.rhs_ids)))
     tile, results = _tile(form, like.dtype), [_result(operands, form) for operands in relations]
     arrays = [(*operands, out) for operands, out in zip(relations, results, strict=True)]
     starts = [0, *itertools.accumulate(_programs(out, tile) for out in results)]
     addresses = [0 if x is None else x.data_ptr() for own in arrays for x in own]
     counts = [out.shape[0] for out in results]
-    table = torch.tensor([*starts, *counts, *addresses], device="cpu", pin_memory=like.is_cuda)
+    table = torch.tensor([*starts, *counts, *addresses], device="cpu", pin_memory=True)
     alignment = 1 if any(address % 16 for address in addresses) else 16
     _by_relation[starts[-1],](
         table.to(like.device, non_blocking=True),

@@ -5,13 +5,16 @@ from torch import Tensor
 
 from khop.kernels.gpu._entries import copy_entries, grid_over, lane_items, locate, measure_rows
 from khop.kernels.gpu._launch import Kernel
+from khop.runtime.readback import Asking, asks
 
 
+@asks
 def slice_rows(
     indptr: Tensor, indices: Tensor, eids: Tensor | None, rows: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> Asking[tuple[Tensor, Tensor, Tensor]]:
     """See ``reference.slicing.slice_rows``."""
-    spans, offsets, total = measure_rows(indptr, rows)
+    spans, offsets = measure_rows(indptr, rows)
+    (total,) = yield [offsets[-1]]
     neighbors, ids = indices.new_empty(total), indices.new_empty(total)
     _slice[grid_over(total)](neighbors, ids, indices, eids, spans, offsets, rows.shape[0], total)
     return offsets, neighbors, ids

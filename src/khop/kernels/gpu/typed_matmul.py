@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from khop.kernels.gpu._launch import Kernel, ceil_div, power_of_two
+from khop.kernels.gpu._launch import Kernel, ceil_div, power_of_two, same_dtype
 from khop.kernels.gpu._tiles import ids_at
 from khop.kernels.gpu.spmm import spmm_sum
 from khop.kernels.reference import typed_matmul as reference
@@ -21,7 +21,7 @@ _PROGRAMS = 2048
 
 def segment_matmul(indptr: Tensor, rows: Tensor | None, x: Tensor, weights: Tensor) -> Tensor:
     """See the reference, which float64 takes, to cuBLAS."""
-    if x.dtype == torch.float64:
+    if same_dtype(x, weights) == torch.float64:
         return reference.segment_matmul(indptr, rows, x, weights)
     segments, blocks, depth, width = weights.shape
     out, across = x.new_empty((x.shape[0], blocks, width)), _side(width, 64)
@@ -34,7 +34,7 @@ def segment_matmul(indptr: Tensor, rows: Tensor | None, x: Tensor, weights: Tens
 
 def segment_outer(indptr: Tensor, rows: Tensor | None, x: Tensor, y: Tensor) -> Tensor:
     """See the reference, which float64 takes, to cuBLAS."""
-    if x.dtype == torch.float64:
+    if same_dtype(x, y) == torch.float64:
         return reference.segment_outer(indptr, rows, x, y)
     (count, blocks, depth), width, segments = x.shape, y.shape[2], indptr.shape[0] - 1
     down, across = _side(depth, 64), _side(width, 64)

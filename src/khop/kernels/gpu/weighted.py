@@ -9,14 +9,16 @@ from khop.kernels.gpu._launch import Kernel
 from khop.kernels.gpu._random import draw_uniform, stream_of
 from khop.kernels.gpu.compress import expand_edges
 from khop.kernels.reference._shared import offsets as running_sum
+from khop.runtime.readback import Asking, asks
 
 # As an integer, this is above the bits of every score, infinity included.
 _NEVER = tl.constexpr(2**63 - 1)
 
 
+@asks
 def pick_weighted(
     indptr: Tensor, weights: Tensor, items: Tensor, fanout: int, replace: bool, key: int
-) -> tuple[Tensor, Tensor] | None:
+) -> Asking[tuple[Tensor, Tensor] | None]:
     """See ``reference.weighted.pick_weighted``."""
     indptr, weights, count = indptr.long(), weights.double(), items.shape[0]
     if not weights.shape[0]:
@@ -24,7 +26,7 @@ def pick_weighted(
     sums = torch.segment_reduce(weights, "sum", offsets=indptr, unsafe=True)
     eligible = running_sum(weights > 0)[indptr].diff()
     offsets = running_sum((eligible > 0) * fanout if replace else eligible.clamp(max=fanout))
-    total = int(offsets[-1].where((weights.min() >= 0) & sums.max().isfinite(), -1))
+    (total,) = yield [offsets[-1].where((weights.min() >= 0) & sums.max().isfinite(), -1)]
     if total < 0:
         return None
     rows = _row_of_entries(indptr, weights.shape[0])
@@ -40,12 +42,14 @@ def pick_weighted(
     return offsets, _least_of_rows(indptr, rows, scores, offsets, total)
 
 
-def pick_least(indptr: Tensor, values: Tensor, fanout: int) -> tuple[Tensor, Tensor]:
+@asks
+def pick_least(indptr: Tensor, values: Tensor, fanout: int) -> Asking[tuple[Tensor, Tensor]]:
     """See ``reference.weighted.pick_least``."""
     indptr = indptr.long()
     offsets = running_sum(indptr.diff().clamp(max=fanout))
     rows = _row_of_entries(indptr, values.shape[0])
-    return offsets, _least_of_rows(indptr, rows, values, offsets, int(offsets[-1]))
+    (total,) = yield [offsets[-1]]
+    return offsets, _least_of_rows(indptr, rows, values, offsets, total)
 
 
 def _row_of_entries(indptr: Tensor, total: int) -> Tensor:

@@ -52,3 +52,15 @@ def messages(
 ) -> Tensor:
     """Return the message (E, H, D) of each entry, in the order of the entries."""
     return rows_at(x, indices) if w is None else combine(op, rows_at(x, indices), rows_at(w, eids))
+
+
+def padded(
+    indptr: Tensor, neighbors: Tensor, positions: Tensor, size: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return picks whose neighbours (size,) end in -1, and whose positions (size,) end in 0."""
+    spare = (0, size - len(neighbors))
+    return (
+        indptr,
+        torch.constant_pad_nd(neighbors, spare, -1),
+        torch.constant_pad_nd(positions, spare),
+    )

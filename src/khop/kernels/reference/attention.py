@@ -41,12 +41,13 @@ class Settings(NamedTuple):
         score: With c for ``constant``, "additive" is ``leaky_relu(src + dst, c)``, "gatv2" is
             ``attn . leaky_relu(src + dst, c)`` and "dot" is ``c * src . dst``.
         dropout: The share of attention that is dropped, as ``dropout_factors`` does with ``key``.
+        key: For a GPU, an int64 tensor there, without axes.
     """
 
     score: str
     constant: float
     dropout: float
-    key: int
+    key: int | Tensor
 
 
 def dropout_rule(dropout: float) -> tuple[int, float]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from khop.kernels.reference._shared import offsets, row_of_entries
+from khop.kernels.reference._shared import offsets
 
 
 def compress_edges(
@@ -12,7 +12,8 @@ def compress_edges(
     """Group edges (E,) by row, keeping their order within a row.
 
     Returns ``indptr`` (num_rows + 1,), ``indices`` (E,) and edge ids (E,), in the dtype of
-    ``rows``. If ``rows`` is already sorted, ``indices`` is ``columns`` and the ids are ``None``.
+    ``rows``. If ``rows`` is already sorted, ``indices`` is ``columns`` and the ids are ``None``;
+    a GPU need not notice that.
     """
     indptr = offsets(count_ids(rows, num_rows)).to(rows.dtype)
     if bool((rows[1:] >= rows[:-1]).all()):
@@ -24,9 +25,11 @@ def compress_edges(
 def expand_edges(indptr: Tensor, indices: Tensor, eids: Tensor | None) -> tuple[Tensor, Tensor]:
     """Undo ``compress_edges``: return rows (E,) and columns (E,) in edge-id order.
 
-    ``eids`` is a permutation or ``None``, in which case the columns are ``indices`` itself.
+    ``eids`` is a permutation or ``None``, in which case the columns are ``indices`` itself. On a
+    GPU, ``indices`` may be padded; the spare entries count as the last row's.
     """
-    rows = row_of_entries(indptr).to(indices.dtype)
+    positions = torch.arange(len(indices), dtype=indptr.dtype, device=indptr.device)
+    rows = (torch.searchsorted(indptr[:-1], positions, right=True) - 1).to(indices.dtype)
     if eids is None:
         return rows, indices
     order = eids.argsort()

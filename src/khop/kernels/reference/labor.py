@@ -1,9 +1,11 @@
 """Layer-neighbour sampling (Balin and Catalyurek, 2023): one variate for each neighbour."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from khop.kernels.reference._shared import offsets, row_of_entries
+from khop.kernels.reference._shared import offsets, padded, row_of_entries
 from khop.kernels.reference.slicing import slice_rows
 from khop.rng import random_uniform
 
@@ -71,3 +73,11 @@ def fit_chances(
             break
         chances, before, rounds = fitted(highest[labels]), float(highest.sum()), rounds - 1
     return chances
+
+
+def pick_padded_by_variate(
+    indptr: Tensor, indices: Tensor, rows: Tensor, *rule: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Do as ``pick_by_variate``, padded as ``pick_padded`` does to all the entries of ``rows``."""
+    size = int((indptr[rows + 1] - indptr[rows]).sum())
+    return padded(*pick_by_variate(indptr, indices, rows, *rule), size)

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from khop.kernels.reference._shared import offsets
+from khop.kernels.reference._shared import offsets, padded
 from khop.rng import random_bits
+
+MOST_PADDED = 32
 
 
 def pick_uniform(
@@ -50,3 +52,22 @@ def pick_uniform(
         positions += torch.searchsorted(kept_before, positions, right=True)
     picked = positions.to(indices.dtype) if eids is None else eids[positions]
     return offsets(valid.sum(1)), indices[positions], picked
+
+
+def pick_padded(
+    indptr: Tensor,
+    indices: Tensor,
+    rows: Tensor,
+    items: Tensor,
+    fanout: int,
+    replace: bool,
+    key: int,
+    skipped: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Do as ``pick_uniform`` without edge ids, for a ``fanout`` up to ``MOST_PADDED``.
+
+    The neighbours and positions are (R * fanout,), so that a GPU's host need not wait for their
+    number. The spare neighbours, at the end, are -1, and the spare positions 0.
+    """
+    picked = pick_uniform(indptr, indices, None, rows, items, fanout, replace, key, skipped)
+    return padded(*picked, len(rows) * fanout)

@@ -21,3 +21,12 @@ def relabel_ids(first: Tensor, rest: Sequence[Tensor], bound: int) -> tuple[Tens
     labels = order.argsort()[inverse].split([len(first), *map(len, rest)])[1:]
     relabelled = [new.to(old.dtype) for new, old in zip(labels, rest, strict=True)]
     return distinct[order].to(first.dtype), relabelled
+
+
+def relabel_padded(
+    first: Tensor, rest: Sequence[Tensor], bound: int
+) -> tuple[Tensor, list[Tensor], int]:
+    """Do as ``relabel_ids``, but leave -1 in ``rest`` as it is, and count the ids of ``first``."""
+    distinct, labels = relabel_ids(first, [ids[ids >= 0] for ids in rest], bound)
+    padded = [ids.masked_scatter(ids >= 0, new) for ids, new in zip(rest, labels, strict=True)]
+    return distinct, padded, len(first.unique())

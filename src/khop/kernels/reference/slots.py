@@ -37,9 +37,9 @@ def claim(held: Tensor, last_used: Tensor, ids: Tensor, now: int) -> Tensor:
     )
     slots = homes * width + ways[:, 0]
     is_given = is_new & (ranks < width) & (last_used.view(-1)[slots] < now)
-    given = is_given.nonzero()[:, 0]
-    held.view(-1).index_copy_(0, slots[given], ids[given])
-    last_used.view(-1).index_fill_(0, slots[given], now)
+    # The others add 0, since leaving them out would make a GPU's host wait.
+    for table, new in ((held.view(-1), ids), (last_used.view(-1), now)):
+        table.index_add_(0, slots, (new - table[slots]) * is_given)
     return slots.where(is_given, -1)
 
 

@@ -14,9 +14,12 @@ from khop.autograd.typed_matmul import Segments
 from khop.structure import Relation
 from khop.structure.ids import cast
 
+# Up to this size a GPU takes room for the most pairs there can be, rather than wait to count them.
+_MOST_PADDED_EDGES = 1 << 20
+
 
 class TypedPairs(NamedTuple):
-    """The P distinct pairs, sorted by type.
+    """The P distinct pairs, sorted by type. On a GPU, spare ones without edges may follow.
 
     Attributes:
         edges: The graph's edges, with the pairs in place of the nodes at the grouped end.
@@ -39,6 +42,8 @@ class TypedPairs(NamedTuple):
 
 def typed_pairs(relation: Relation, types: Tensor, num_types: int, by_source: bool) -> TypedPairs:
     """Group the edges by their checked ``types`` (E,), and by their source or destination."""
+    if types.is_cuda and 0 < relation.num_edges <= _MOST_PADDED_EDGES:
+        return _group(relation, types, num_types, by_source, is_padded=True)
     latest: dict[int, tuple[Tensor, TypedPairs]] = relation.cached(("pairs", by_source), dict)
     known = latest.get(num_types)
     # By content: a tensor's version counter misses edits through NumPy or ``.data``.
@@ -48,26 +53,34 @@ def typed_pairs(relation: Relation, types: Tensor, num_types: int, by_source: bo
     return known[1]
 
 
-def _group(relation: Relation, types: Tensor, num_types: int, by_source: bool) -> TypedPairs:
+def _group(
+    relation: Relation, types: Tensor, num_types: int, by_source: bool, is_padded: bool = False
+) -> TypedPairs:
     rows, count = relation.grouped(by_source), relation.num_edges
     types = _take(cast(types, relation.dtype), rows.eids)
     # The sort is stable, so the nodes stay in order within each type.
     by_type, nodes, order = kernels.compress_edges(types, rows.rows(), num_types)
     opens = torch.ones(count + 1, dtype=torch.bool, device=relation.device)
     opens[1:count] = nodes[1:] != nodes[:-1]
-    opens[by_type] = True
-    indptr = opens.nonzero()[:, 0]
-    num_pairs = len(indptr) - 1
+    opens.index_fill_(0, by_type.long(), True)
+    if is_padded:
+        num_pairs = min(count, num_types * (len(rows.indptr) - 1))
+        ranks = torch.arange(1, num_pairs + 2, device=relation.device)
+        indptr = torch.searchsorted(opens.cumsum(0), ranks).clamp_(max=count)
+    else:
+        indptr = opens.nonzero()[:, 0]
+        num_pairs = len(indptr) - 1
     eids = order if rows.eids is None else _take(rows.eids, order)
     if by_source:
         edges = Relation.from_csr(indptr, _take(rows.indices, order), eids, relation.num_dst)
     else:
         edges = Relation.from_csc(indptr, _take(rows.indices, order), eids, relation.num_src)
     pairs = torch.arange(num_pairs, dtype=relation.dtype, device=relation.device)
-    owners = Relation.from_coo(pairs, _take(nodes, indptr[:-1]), num_pairs, len(rows.indptr) - 1)
-    return TypedPairs(
-        edges, owners, Segments(cast(torch.searchsorted(indptr, by_type), relation.dtype), None)
-    )
+    pair_nodes = _take(nodes, indptr[:-1].clamp(max=max(count - 1, 0)))
+    owners = Relation.from_coo(pairs, pair_nodes, num_pairs, len(rows.indptr) - 1)
+    segments = cast(torch.searchsorted(indptr, by_type), relation.dtype)
+    segments[-1:].fill_(num_pairs)
+    return TypedPairs(edges, owners, Segments(segments, None))
 
 
 def _take(values: Tensor, ids: Tensor | None) -> Tensor:
