@@ -6,10 +6,12 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 # Each test process gets one thread; the tests of threading ask for more themselves.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+MIRRORED := batching convert core dataloading fusion geometry graphbolt measures models nn ops optim \
+	sampling sparse subgraph transforms traversal test_inference.py
 AVX2_ONLY := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+bmi,+bmi2,+f16c,+fma \
 	ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2
 
-.PHONY: install demo test test-slow test-avx2 test-lowest wheels platforms lint manual bench
+.PHONY: install demo test test-slow test-mirror test-avx2 test-lowest wheels platforms lint manual bench
 
 install: $(INSTALLED)
 
@@ -26,6 +28,10 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(PYTEST) -m slow
+
+# Quick tests again, with their public calls repeated on a GPU, real or pretend.
+test-mirror: $(INSTALLED)
+	$(PYTEST) -m "not slow" --mirror $(addprefix tests/,$(MIRRORED))
 
 # The quick tier, as on an x86-64 processor without AVX-512.
 test-avx2: $(INSTALLED)

@@ -176,6 +176,7 @@ def saved_and_loaded(x):
         saved_and_loaded,
     ],
 )
+@pytest.mark.unmirrored
 def test_values_leave_pytorch(case, leave):
     with torch.no_grad():
         case.check(lambda edges: leave(product(edges)), "edges")

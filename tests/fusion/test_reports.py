@@ -22,6 +22,7 @@ def outcome_of(g, message=weighted, reducer=None):
     return outcome
 
 
+@pytest.mark.unmirrored
 def test_the_report_names_the_function_and_what_stopped_it(case):
     def gated(edges):
         return {"m": (edges.src["h"] + edges.dst["h"]).sigmoid()}

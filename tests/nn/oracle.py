@@ -159,15 +159,16 @@ def forward(case, layer, data):
     with warnings.catch_warnings(), contextlib.ExitStack() as stack:
         warnings.simplefilter("ignore")
         if case.dropout:
-            stable = functools.partial(_dropout, np.random.RandomState(3))
-            stack.enter_context(mock.patch("torch.nn.functional.dropout", stable))
+            np.random.seed(3)
+            stack.enter_context(mock.patch("torch.nn.functional.dropout", _dropout))
         return dict(_flatten("output", case.call(layer, data)))
 
 
-def _dropout(random, values, p=0.5, training=True, inplace=False):
+def _dropout(values, p=0.5, training=True, inplace=False):
     if not (training and p):
         return values
-    return values * torch.tensor(random.random_sample(tuple(values.shape)) >= p) / (1 - p)
+    kept = np.random.random_sample(tuple(values.shape)) >= p
+    return values * torch.tensor(kept, device=values.device) / (1 - p)
 
 
 def backward(outputs, layer, data):

@@ -82,6 +82,11 @@ def _from_arrays(layout: str, arrays: Any) -> EdgeData:
     if any((array.dtype, array.device) != (dtype, tensors[0].device) for array in tensors):
         kinds = [f"{array.dtype} on {array.device}" for array in tensors]
         raise DGLError(f"The tensors of a relation must share dtype and device, but are {kinds}.")
+    if tensors and not tensors[0].is_cpu:
+        names = (
+            ("sources", "destinations") if layout == "coo" else ("indptr", "indices", "edge ids")
+        )
+        arrays = [ids.to(tensors[0].device) for ids in map(to_integers, arrays, names)]
     if layout == "coo":
         src, dst = to_integers(arrays[0], "sources"), to_integers(arrays[1], "destinations")
         limits = (id_limit(src, "sources"), id_limit(dst, "destinations"))

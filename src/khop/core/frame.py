@@ -121,6 +121,8 @@ class Frame(MutableMapping[str, Tensor]):
     def write_rows(self, key: str, rows: Tensor, values: Tensor) -> None:
         """Replace a column by one whose ``rows`` (K,) hold ``values`` (K, ...)."""
         old = self[key] if key in self else self.initial(key, values, 0, self.num_rows)
+        if values.dtype != old.dtype and old.is_floating_point() and _is_autocast(values):
+            values = values.to(old.dtype)
         _check_same_scheme(key, old, values)
         self.columns[key] = old.index_copy(0, rows.long(), values)
 
@@ -169,6 +171,12 @@ def checked_frame(
     """Return a frame of ``columns`` from outside, each checked to be (num_rows, ...)."""
     checked = {key: as_column(key, values, num_rows) for key, values in columns.items()}
     return Frame(num_rows, checked, initializers)
+
+
+def _is_autocast(values: Tensor) -> bool:
+    """Say whether autocast, and not the caller, may have chosen the dtype of ``values``."""
+    is_known = values.is_floating_point() and (values.is_cpu or values.is_cuda)
+    return is_known and torch.is_autocast_enabled(values.device.type)
 
 
 def _scheme(column: Column) -> Scheme:

@@ -59,6 +59,8 @@ def to_integers(value: Any, name: str) -> Tensor:
 def _from_python(value: Any, name: str) -> Tensor:
     if isinstance(value, range):
         return torch.arange(len(value)) * value.step + value.start
+    if isinstance(value, list | tuple) and value and getattr(value[0], "is_cuda", False):
+        value = [ids.cpu() if isinstance(ids, Tensor) else ids for ids in value]
     try:
         array = np.asarray(list(value) if isinstance(value, set | frozenset) else value)
     except (TypeError, ValueError) as error:

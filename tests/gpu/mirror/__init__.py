@@ -41,11 +41,14 @@ class _State:
     is_open = False
 
 
+def _is_main_thread():
+    return threading.current_thread() is threading.main_thread()
+
+
 def _mirrored(function, name, computes):
     @functools.wraps(function)
     def call(*args, **kwargs):
-        is_alone = threading.current_thread() is threading.main_thread()
-        if torch.compiler.is_compiling() or not (_State.is_open and is_alone):
+        if torch.compiler.is_compiling() or not _State.is_open or not _is_main_thread():
             return function(*args, **kwargs)
         _State.is_open = False
         try:
@@ -58,7 +61,8 @@ def _mirrored(function, name, computes):
             result = function(*args, **kwargs)
             if repeats.outcomes:
                 seen.add(kind)
-                _faults.extend(f"{label}: {fault}" for fault in repeats.faults(label, result))
+                if fault := next(repeats.faults(label, result), None):
+                    _faults.append(f"On a GPU, {label}: {fault}")
             return result
         finally:
             _State.is_open = True
@@ -100,7 +104,7 @@ def pytest_runtest_call(item):
     finally:
         _State.is_open = False
     if _faults:
-        pytest.fail("\n".join(_faults), pytrace=False)
+        pytest.fail("\n".join(dict.fromkeys(_faults)), pytrace=False)
     return result
 
 

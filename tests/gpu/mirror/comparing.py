@@ -1,6 +1,9 @@
 """Make one call on a GPU, and say how it differs from the same call on the CPU."""
 
 import contextlib
+import copy
+import inspect
+import itertools
 import random
 import traceback
 import warnings
@@ -17,8 +20,14 @@ from khop import rng
 # A share of the largest value. Autocast rounds to float16 again and again.
 _TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 0.1}
 _AUTOCAST_TOLERANCE = 0.05
-_ON_THE_HOST = set()
-"""Their results are on the CPU wherever the arguments are, as in DGL."""
+_ON_THE_HOST = {
+    *("bfs_nodes_generator", "bfs_edges_generator", "dfs_edges_generator", "lap_pe", "svd_pe"),
+    *("dfs_labeled_edges_generator", "topological_nodes_generator", "random_walk_pe"),
+    *("double_radius_node_labeling", "SAINTSampler.sample"),
+    *("NodeEmbedding.all_get_embedding", "MetaPath2Vec.sample", "GraphCollator.collate"),
+    "infer_by_layer",
+}
+"""Some of their results are meant to be on the CPU, wherever the arguments are."""
 
 
 def tensors_in(value):
@@ -28,7 +37,12 @@ def tensors_in(value):
         for relation in khop.core.contents(value).relations:
             yield from relation.reverse().coo()
         for frame in frames_of(value):
-            yield from tensors_in(dict(frame.clone()))
+            for column in frame.columns.values():
+                # A copy is read, so that a lazy column stays lazy. A placeholder has no values.
+                with contextlib.suppress(khop.DGLError):
+                    yield from tensors_in(
+                        column if isinstance(column, Tensor) else copy.copy(column).read()
+                    )
     elif isinstance(value, khop.sparse.SparseMatrix):
         yield from (value.val, *value.coo())
     elif isinstance(value, dict | list | tuple):
@@ -39,9 +53,13 @@ def tensors_in(value):
 @contextlib.contextmanager
 def _same_draws():
     states = rng.get_state(), np.random.get_state(), random.getstate(), torch.get_rng_state()
+    keys = None
+    if rng._thread.keys is not None:
+        rng._thread.keys, keys = itertools.tee(rng._thread.keys)
     try:
         yield
     finally:
+        rng._thread.keys = keys
         setters = rng.set_state, np.random.set_state, random.setstate, torch.set_rng_state
         for restore, state in zip(setters, states, strict=True):
             restore(state)
@@ -68,6 +86,11 @@ class Repeats:
         args, kwargs = move((args, kwargs))
         if not move.has_moved:
             raise UnmovableError
+        signature = inspect.signature(function)
+        if getattr(signature.parameters.get("device"), "default", None) == "cpu":
+            bound = signature.bind(*args, **kwargs)
+            bound.arguments["device"] = move.device
+            args, kwargs = bound.args, bound.kwargs
         try:
             with torch.autocast("cuda", enabled=autocast):
                 result = function(*args, **kwargs)

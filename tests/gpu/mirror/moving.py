@@ -2,6 +2,7 @@
 
 import collections.abc
 import copy
+import types
 
 import torch
 from torch import Tensor
@@ -66,6 +67,8 @@ class Mover:
         if isinstance(value, khop.sparse.SparseMatrix):
             self._require(max(*value.shape, value.nnz) <= _MOST_ITEMS)
             return khop.sparse.val_like(value.to(self.device), self(value.val))
+        if isinstance(value, types.MethodType):
+            return types.MethodType(value.__func__, self(value.__self__))
         if isinstance(value, torch.device):
             return self.device
         if type(value) is dict:
@@ -76,15 +79,33 @@ class Mover:
             return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
         module = type(value).__module__
         self._require(not isinstance(value, collections.abc.Iterator | torch.Generator))
-        self._require(not module.startswith(("khop.distributed", "torch_geometric")))
+        self._require(
+            not module.startswith(("khop.distributed", "khop.storage.", "torch_geometric"))
+            or type(value) is khop.storage.TensorFeature
+        )
+        if isinstance(value, khop.dataloading.ClusterGCNSampler):  # Its parts stay on the host.
+            return value
         if _is_khops(value) and hasattr(value, "__dict__") and not module.endswith("builtins"):
             clone = object.__new__(type(value))
             self._copies[id(value)] = value, clone
             vars(clone).update({name: self(item) for name, item in vars(value).items()})
             return clone
-        # A function that holds tensors would bring them in from the CPU, or count its calls.
-        self._require(not getattr(value, "__closure__", None) or hasattr(value, "__wrapped__"))
+        if isinstance(value, types.FunctionType) and value.__closure__:
+            return (
+                value
+                if value.__module__.startswith(("khop", "torch", "gpu"))
+                else self._closure(value)
+            )
         return value
+
+    def _closure(self, function):
+        self._copies[id(function)] = function, function
+        try:
+            cells = tuple(types.CellType(self(x.cell_contents)) for x in function.__closure__)
+        except ValueError:  # A variable that is not set yet.
+            raise UnmovableError from None
+        defaults = self(function.__defaults__)
+        return types.FunctionType(function.__code__, function.__globals__, None, defaults, cells)
 
     def _require(self, condition):
         if not condition:
@@ -114,7 +135,8 @@ class Mover:
 
     def _module(self, module):
         hooks = [x._forward_hooks or x._forward_pre_hooks for x in module.modules()]
-        self._require(not any(hooks))
+        caches = [x for name, x in vars(module).items() if "cached" in name]
+        self._require(not any(hooks) and not any(isinstance(x, Tensor) for x in caches))
         try:
             return copy.deepcopy(module).to(self.device)
         except RuntimeError:  # It holds the results of an earlier call.

@@ -44,12 +44,15 @@ def _interpreted(launch):
 
 def _on_device(function):
     def run(*args, **kwargs):
-        tensors, device = _checked(function.__name__, (args, kwargs))
+        # A walk's plan stays on the host.
+        on_device = (args[0], *args[3:]) if function.__name__ == "walk_paths" else args
+        tensors, device = _checked(function.__name__, (on_device, kwargs))
         with hidden(), torch.no_grad():
             results = function(*args, **kwargs)
             fresh = [x for x in tree_leaves(results) if isinstance(x, torch.Tensor)]
         fresh = [memory.place(x, device) for x in fresh if not memory.is_on_gpu(x)]
         memory.use(device, tensors, fresh)
+        capture.record(function, args, kwargs, results)
         return results
 
     return run
@@ -58,7 +61,12 @@ def _on_device(function):
 @functools.cache
 def _twins():
     """List each launcher's module and name, with its reference."""
-    found = []
+    from khop.kernels.cpu import walk
+
+    found = [
+        (importlib.import_module(f"{gpu.__name__}.walk"), name, getattr(walk, name))
+        for name in ("walk_paths", "walk_second_order")
+    ]
     for module in pkgutil.iter_modules(gpu.__path__):
         if not module.name.startswith("_"):
             own, plain = (

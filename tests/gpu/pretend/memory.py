@@ -40,7 +40,8 @@ def storage_of(tensor):
     if tensor.layout != torch.strided:
         with machine.hidden(), torch.no_grad():
             tensor = tensor._values() if tensor.layout == torch.sparse_coo else tensor.values()
-    return Base.untyped_storage(tensor)
+    with torch._C.DisableTorchFunctionSubclass():
+        return Base.untyped_storage(tensor)
 
 
 def tag_of(tensor):

@@ -44,7 +44,12 @@ class Devices(_python_dispatch.TorchDispatchMode):
             return _on_host(operator, args, kwargs, tensors, tags)
         device = _settle(tags, next(iter(gpus)))
         _check(operator, args, kwargs, tensors, device)
-        results = operator(*args, **kwargs)
+        if types:
+            # The subclass may do other work on the device first.
+            with Devices():
+                results = types[0].__torch_dispatch__(operator, types, args, kwargs)
+        else:
+            results = operator(*args, **kwargs)
         fresh = [memory.place(x, device) for x in _unplaced(results) if not _is_among(x, tensors)]
         name = operator._opname
         if not operator.is_view and not name.startswith(_NO_WORK):
@@ -139,8 +144,8 @@ def _only_on_cpus():
         has_others = "CUDA" in keys or "Composite" in keys or "structured_delegate" in entry
         if "CPU" in keys and not has_others:
             found.add(entry.partition("(")[0])
-    # PyTorch chooses these in C++, where it sees the real device.
-    return {name for name in found if "_for_cpu" not in name and "mkldnn" not in name}
+    # PyTorch chooses its attention in C++, where it sees the real device.
+    return {name for name in found if "_for_cpu" not in name}
 
 
 def check_generator(generator, device):

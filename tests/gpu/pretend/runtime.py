@@ -131,5 +131,8 @@ def install(patch, stack):
     }.items():
         patch(torch.cuda, name, new)
     patch(torch._C, "_construct_storage_from_data_pointer", runtime.storage_at)
+    # PyTorch would choose oneDNN for what it takes to be the CPU's tensors.
+    stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
+    torch._C._set_mkldnn_enabled(False)
     stack.callback(transfer._side_stream.cache_clear)
     stack.callback(_release_pins)

@@ -96,6 +96,10 @@ def _sparse_factory(make):
     return made_on_device
 
 
+def _wrapper(kind, shape, *, device, make=Tensor._make_wrapper_subclass, **layout):
+    return memory.place(make(kind, shape, device=CPU, **layout), resolved(device))
+
+
 def _numpy(tensor, force=False):
     if is_on_gpu(tensor) and not force:
         raise DeviceError("can't convert a cuda tensor to numpy")
@@ -163,6 +167,7 @@ def install(patch):
         "is_pinned": is_pinned,
         "record_stream": _record_stream,
         "__deepcopy__": _deepcopy,
+        "_make_wrapper_subclass": _wrapper,
     } | {name: _factory(getattr(Tensor, name), name) for name in _METHODS}
     functions = {name: _factory(getattr(torch, name), name) for name in _FACTORIES}
     functions |= {name: _sparse_factory(getattr(torch, name)) for name in _SPARSE}

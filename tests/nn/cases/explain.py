@@ -24,7 +24,7 @@ class Classifier(nn.Module):
             with graph.local_scope():
                 weight = weights[etype] if typed and weights else weights
                 graph.nodes[etype[0]].data["x"] = own[etype[0]]
-                ones = torch.ones(graph.num_edges(etype))
+                ones = torch.ones(graph.num_edges(etype), device=graph.device)
                 graph.edges[etype].data["w"] = ones if weight is None else weight
                 graph.update_all(fn.u_mul_e("x", "w", "m"), fn.sum("m", "y"), etype=etype)
                 sums[etype[2]] = sums[etype[2]] + graph.nodes[etype[2]].data.get("y", 0)

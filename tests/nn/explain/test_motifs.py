@@ -23,7 +23,7 @@ class MarkedEdges(torch.nn.Module):
             return feat
         weights, typed = edge_weight if eweight is None else eweight, isinstance(feat, dict)
         marks = {t: (feat[t] if typed else feat)[:, 0] for t in graph.ntypes}
-        counts = {t: torch.zeros(len(x)) for t, x in marks.items()}
+        counts = {t: x.new_zeros(len(x)) for t, x in marks.items()}
         for etype in graph.canonical_etypes:
             src, dst = graph.edges(etype=etype)
             weight = 1 if weights is None else weights[etype] if typed else weights
