@@ -63,7 +63,7 @@ def has_triton(device: torch.device) -> bool:
 @functools.cache
 def _module(reference: str, back_end: str) -> ModuleType | None:
     name = reference.replace(".reference.", f".{back_end}.")
-    return importlib.util.find_spec(name) and importlib.import_module(name)
+    return importlib.import_module(name) if importlib.util.find_spec(name) else None
 
 
 def _gpu_twin(reference: Callable[..., Any], device: torch.device) -> Callable[..., Any]:

@@ -3,7 +3,7 @@
 ``ends`` gives, for each relation, the node type of its seeds and that of their neighbours.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -47,7 +47,9 @@ def number_nodes(
                 others[place] = joined.where(ids >= 0, -1) if on_gpu else joined
             bound = joined_bound(bound, moments)
         works.append(_number_after(own, others, bound, ntype in unrepeated))
-    results = iter(all_answered([*works, *map(_count_edges, picks)] if on_gpu else works))
+    results: Iterator[Any] = iter(
+        all_answered([*works, *map(_count_edges, picks)] if on_gpu else works)
+    )
     for ntype, etypes in reaching.items():
         found, labels, has_repeats = next(results)
         if not has_repeats:
