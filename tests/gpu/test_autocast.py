@@ -23,8 +23,10 @@ def test_pooling_has_the_range_of_pytorchs_sums(gpu, dtype):
     g.ndata["x"] = x = torch.tensor([4e4, 4e4, 4e4, 1], dtype=dtype, device=gpu)
     with torch.autocast("cuda", torch.float16):
         sums = khop.sum_nodes(g, "x"), khop.ops.segment_reduce(g.batch_num_nodes(), x)
+        g.ndata["w"] = torch.ones_like(x)
+        sums += (khop.sum_nodes(g, "x", "w"),)
         shares = khop.softmax_nodes(g, "x")
-    assert [found.tolist() for found in sums] == [[12e4, 1]] * 2
+    assert [found.tolist() for found in sums] == [[12e4, 1]] * 3
     torch.testing.assert_close(shares, torch.tensor([1 / 3, 1 / 3, 1 / 3, 1], device=gpu))
 
 

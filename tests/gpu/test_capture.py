@@ -41,7 +41,7 @@ def test_a_replay_follows_new_inputs_in_both_directions(gpu):
         local.ndata["x"] = x
         local.apply_edges(fn.u_dot_v("x", "x", "score"))
         local.update_all(fn.u_mul_e("x", "score", "m"), fn.sum("m", "h"))
-        pooled = khop.mean_nodes(local, "h")
+        pooled = khop.mean_nodes(local, "h") + khop.ops.segment_reduce(g.batch_num_nodes(), x)
         return pooled, *torch.autograd.grad(pooled.square().sum(), x)
 
     graph, results = captured(step)

@@ -7,7 +7,7 @@ import pkgutil
 import pytest
 
 from gpu.compiling import compile_launches, recorded_launches
-from gpu.harness import gpu_path
+from gpu.harness import gpu_path, need_triton
 
 SCRIPTS = sorted(path.stem for path in pathlib.Path(__file__).with_name("launches").glob("*.py"))
 SHARED_BYTES_OF_SMALL_CARDS = 99 * 1024
@@ -37,7 +37,8 @@ def test_launches_compile_without_spilling(script, launches_of):
     assert [x for x in reports if x["spilled"] or x["shared"] > SHARED_BYTES_OF_SMALL_CARDS] == []
 
 
-def test_no_kernel_is_left_out(launches_of, gpu):
+def test_no_kernel_is_left_out(launches_of):
+    need_triton()
     from khop.kernels import gpu as package
     from khop.kernels.gpu._launch import Kernel
 

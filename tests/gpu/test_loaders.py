@@ -218,3 +218,19 @@ def test_bad_ids_are_refused_and_leave_the_device_usable(gpu, bad, is_pinned):
         with pytest.raises(DGLError, match=str(bad)):
             call()
     assert g.sample_neighbors(good, 2).num_edges() == 2
+
+
+def test_nothing_is_noted_about_a_callers_ids(gpu):
+    g, ids = graph().to(gpu), torch.arange(3, device=gpu)
+    g.apply_nodes(lambda nodes: {"x": nodes.data["x"] + 1}, ids)
+    ids.data[0] = NODES
+    with pytest.raises(DGLError, match=str(NODES)):
+        g.in_degrees(ids)
+
+
+def test_pinned_ids_may_be_reused_at_once(gpu):
+    rows, ids = TensorFeature(torch.arange(9.0, device=gpu)), torch.arange(3).pin_memory()
+    torch.cuda._sleep(10**8)
+    found = rows.read(ids)
+    ids.fill_(8)
+    assert found.tolist() == [0, 1, 2]

@@ -43,7 +43,15 @@ def work(g):
     inputs, _, (block,) = dl.NeighborSampler([2]).sample(g, [0, 1, 2], [3, 3, 4])
     sums = khop.ops.copy_u_sum(block, x[inputs])
     walks, _ = khop.sampling.random_walk(g, [0, 1], length=3)
-    return sums, *torch.autograd.grad(sums.square().sum(), x), walks
+    g.edata["w"] = torch.ones(90, device=g.device)
+    biased = khop.sampling.node2vec_random_walk(g, [0, 1], 2, 1, 3, "w", True)
+    return (
+        *biased,
+        khop.sampling.node2vec_random_walk(g, [0], 2, 1, 3),
+        sums,
+        *torch.autograd.grad(sums.square().sum(), x),
+        walks,
+    )
 
 
 @pytest.mark.parametrize("reason", OBSTACLES)

@@ -18,7 +18,7 @@ def check(backend, rows, num_rows, call=lambda function, *args: function(*args))
     assert_ids(call(backend.count_ids, rows, num_rows), counts, rows.dtype)
     indptr, indices, eids = call(backend.compress_edges, rows, columns, num_rows)
     assert_ids(indptr, np.cumsum([0, *counts]), rows.dtype)
-    if (order == np.arange(len(rows))).all():
+    if (order == np.arange(len(rows))).all() and (eids is None or repr(backend) != "gpu"):
         assert eids is None and indices is columns
     else:
         assert_ids(eids, order, rows.dtype)

@@ -116,7 +116,8 @@ def _reduce(rows: Rows, feat: str, weight: str | None, op: str) -> Tensor:
     if weight is not None:
         factors = rows.frame[weight]
         if torch.promote_types(values.dtype, factors.dtype) == torch.float16:
-            values, narrow = values.float(), torch.float16
+            is_autocast = values.is_cuda and torch.is_autocast_enabled("cuda")
+            values, narrow = values.float(), None if is_autocast else torch.float16
         values = values * factors
     return rounded(reduce_members(rows.membership(), op, values), narrow)
 

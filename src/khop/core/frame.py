@@ -92,7 +92,9 @@ class Frame(MutableMapping[str, Tensor]):
         """Return the checked ``rows`` (K,), gathered lazily; ``id_key`` stores their ids."""
         # Users may change the stored ids in place before the other columns are read.
         is_shown = id_key is not None and len(self.columns) > (id_key in self.columns)
-        rows = vouched(rows, self.num_rows)
+        if rows.is_cuda:
+            # Ids that are not stored may be the caller's own, so an alias is vouched for.
+            rows = vouched(rows.detach() if id_key is None else rows, self.num_rows)
         own = copied(rows, rows.dtype) if is_shown else rows
         columns: dict[str, Column] = {
             key: rows if key == id_key else deferred(column, own)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from khop.errors import DGLWarning
 from khop.runtime.readback import Asking, steps_of
-from khop.runtime.watchers import is_plain
+from khop.runtime.watchers import is_plain, unwatched
 
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 _Value = TypeVar("_Value")
@@ -39,7 +39,8 @@ def triton_problem(device: torch.device) -> str | None:
         ):
             return "Triton needs a C compiler: install gcc or clang, or name one in CC"
         count_ids = importlib.import_module("khop.kernels.gpu.compress").count_ids
-        count_ids(torch.zeros(1, dtype=torch.int32, device=device), 1)
+        with unwatched():
+            count_ids(torch.zeros(1, dtype=torch.int32, device=device), 1)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # A missing header, library or driver can raise anything.

@@ -40,7 +40,7 @@ class SeedBatches(torch.utils.data.IterableDataset):
         if not self.batch_size:
             raise DGLError('"batch_size" must be positive, not 0.')
         self.drop_last, self.rank, self.num_ranks = drop_last, rank, num_ranks
-        self._device = device
+        self.device = device
         self._beside: list[Any] | None = None
         timed, indices = (
             (indices, indices.ids) if isinstance(indices, TimedSeeds) else (None, indices)
@@ -100,14 +100,14 @@ class SeedBatches(torch.utils.data.IterableDataset):
 
     def _take(self, places: np.ndarray) -> Any:
         if self._types is None:
-            fields: list[Any] = [uploaded(_rows(self._ids, places), self._device)]
+            fields: list[Any] = [uploaded(_rows(self._ids, places), self.device)]
             fields += [_rows(columns[0], places) for columns in self._beside or ()]
         else:
             fields = [{} for _ in range(1 + len(self._beside or ()))]
             type_ids = np.searchsorted(self._stops, places, side="right")
             for type_id in np.unique(type_ids):
                 kind, own = self._types[type_id], places[type_ids == type_id]
-                fields[0][kind] = uploaded(_rows(self._ids, own), self._device)
+                fields[0][kind] = uploaded(_rows(self._ids, own), self.device)
                 for field, columns in zip(fields[1:], self._beside or (), strict=True):
                     start = self._stops[type_id] - len(columns[type_id])
                     field[kind] = _rows(columns[type_id], own - start)

@@ -6,6 +6,7 @@ from torch import Tensor
 from khop.autograd.operators import reduce_members, softmax_members
 from khop.errors import DGLError
 from khop.structure import Relation, as_ids
+from khop.structure.ids import uploaded
 from khop.structure.known import facts_of
 
 __all__ = ["segment_reduce", "segment_softmax"]
@@ -18,17 +19,16 @@ def segment_relation(seglen: Tensor, value: Tensor) -> Relation:
     count = value.shape[0]
     lengths = as_ids(seglen, "seglen", None)
     if (known := facts_of(lengths).get("values")) is not None:
-        lengths = torch.tensor(known, dtype=torch.int64, device="cpu")
-    indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    if len(lengths):
-        least, most, total = torch.stack([*lengths.aminmax(), indptr[-1]]).tolist()
+        least, most, total = min(known, default=0), max(known, default=0), sum(known)
+    elif len(lengths):
+        least, most, total = torch.stack([*lengths.aminmax(), lengths.sum()]).tolist()
     else:
         least = most = total = 0
     if not 0 <= least <= most <= count:
         raise DGLError(f"Segment lengths must be between 0 and the number of rows, {count}.")
     if total != count:
         raise DGLError(f"Segment lengths sum to {total}, but there are {count} rows.")
-    indptr = indptr.to(value.device, non_blocking=indptr.is_cpu)
+    indptr = uploaded(torch.nn.functional.pad(lengths.cumsum(0), (1, 0)), value.device)
     return Relation.from_csc(indptr, torch.arange(count, device=value.device), None, count)
 
 

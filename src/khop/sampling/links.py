@@ -12,13 +12,13 @@ from khop.core.base import by_type
 from khop.core.zero_copy import seen_from
 from khop.errors import DGLError
 from khop.kernels.dispatch import asking
-from khop.runtime.readback import all_answered
+from khop.runtime.readback import Asking, all_answered
 from khop.sampling import arguments
 from khop.sampling.graphs import frames_of
 from khop.sampling.numbering import number_timed_after
 from khop.sampling.request import Seeds
 from khop.sampling.source import SampledGraph
-from khop.structure import Relation
+from khop.structure import Relation, as_ids
 from khop.structure.checked import check_same_length
 from khop.structure.ids import check_range, vouched
 
@@ -162,8 +162,8 @@ def _by_mode(
                 raise DGLError(f'"reverse_eids" lacks the relation {schema.etypes[etype]}.')
             check_range(ids, len(tables[etype]), "seed_edges")
             reverses = tables[etype][ids.to(getattr(tables[etype], "device", "cpu"))]
-            bound = contents(g).edge_frames[etype].num_rows
-            found[etype].append(arguments.converted_ids(g, reverses, "reverse_eids", bound))
+            found[etype].append(as_ids(reverses, "reverse_eids", None))
+        _check_reverses(g, found)
     elif mode == "reverse_types":
         for forward, backward in reverse_etypes.items():
             if schema.etype_id(forward) in seeds:
@@ -174,6 +174,19 @@ def _by_mode(
         schema.etypes[etype]: _joined(parts, contents(g).edge_frames[etype].num_rows)
         for etype, parts in found.items()
     }
+
+
+def _check_reverses(g: SampledGraph, found: dict[int, list[Tensor]]) -> None:
+    """Check the last ids (K,) of each relation, with one wait for all, and convert them."""
+
+    def check(etype: int, parts: list[Tensor]) -> Asking[None]:
+        ids, bound = parts.pop(), contents(g).edge_frames[etype].num_rows
+        if ids.is_cuda and len(ids):
+            low, high = yield list(ids.aminmax())
+            ids = vouched(ids, high + 1) if low >= 0 else ids
+        parts.append(arguments.converted_ids(g, ids, "reverse_eids", bound))
+
+    all_answered([check(*own) for own in found.items()])
 
 
 def _joined(parts: list[Tensor], bound: int) -> Tensor:

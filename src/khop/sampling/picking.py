@@ -9,7 +9,7 @@ from khop import kernels
 from khop.core.column import LazyColumn
 from khop.kernels.dispatch import asking, dispatched
 from khop.kernels.reference import weighted
-from khop.kernels.reference.pick import MOST_PADDED, pick_padded
+from khop.kernels.reference.pick import MOST_PADDED, MOST_ROOM, pick_padded
 from khop.runtime.readback import Asking, asks
 from khop.sampling.request import ALL_EDGES, Picks, Request
 from khop.sampling.temporal import Timeline
@@ -19,7 +19,6 @@ from khop.storage import TensorFeature
 from khop.structure import Compressed, Relation
 
 _pick_weighted, _pick_padded = dispatched(weighted.pick_weighted), dispatched(pick_padded)
-_MOST_ROOM = 1 << 24
 
 
 class _EdgeIds(TensorFeature):
@@ -32,7 +31,7 @@ class _EdgeIds(TensorFeature):
 
 def is_worth_padding(requests: Sequence[Request]) -> bool:
     """Say whether there is room for the most edges that ``requests`` could get."""
-    return sum(x.seeds.shape[0] * min(x.fanout, MOST_PADDED) for x in requests) <= _MOST_ROOM
+    return sum(x.seeds.shape[0] * min(x.fanout, MOST_PADDED) for x in requests) <= MOST_ROOM
 
 
 def picking_edges(

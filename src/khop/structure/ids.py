@@ -111,7 +111,9 @@ def uploaded(ids: Tensor, device: torch.device) -> Tensor:
     """Return ``ids`` on ``device``. A copy to a GPU makes nobody wait, nor do checks there."""
     if device.type != "cuda":
         return ids.to(device)
-    return measured(ids.to(device, non_blocking=True), ids)
+    # A GPU reads pinned memory only later, when its owner may have changed it.
+    source = ids.clone() if ids.is_cpu and ids.is_pinned() else ids
+    return measured(source.to(device, non_blocking=True), ids)
 
 
 def as_ids(

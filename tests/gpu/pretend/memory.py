@@ -90,3 +90,11 @@ def use_on_host(tensors):
 def _live_tags(tensors):
     tags = [tag_of(tensor) for tensor in tensors if tensor.numel()]
     return [tag for tag in tags if tag and tag.log is machine.state.log]
+
+
+def is_being_uploaded(tensor):
+    """Say whether a GPU may yet read ``tensor``. Memory that is not pinned is staged at once."""
+    tag = tag_of(tensor)
+    if not (tag and tag.log is machine.state.log and hasattr(storage_of(tensor), "_is_locked")):
+        return False
+    return not all(machine.is_finished(mark) for mark, _ in list(tag.reads.values()))

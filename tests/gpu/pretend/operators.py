@@ -89,6 +89,8 @@ def _on_host(operator, args, kwargs, tensors, tags):
             capture.record(operator, args, kwargs, results)
     elif any(tensor.ndim for tensor in tensors):
         _settle(tags, CPU)
+    if any(map(memory.is_being_uploaded, _written(operator, args, kwargs))):
+        machine.report_hazard("written by the host while a GPU may still copy it")
     if not operator.is_view:
         memory.use_on_host(
             [x for x, tag in zip(tensors, tags, strict=True) if tag and not tag.home]

@@ -31,6 +31,8 @@ class _Move(torch.autograd.Function):
             moved = tensor.detach().clone()
         gpu = target if target.type == "cuda" else source
         memory.use(gpu, [tensor], [memory.place(moved, target)])
+        if machine.state.tape is not None and source == CPU and not is_pinned(tensor):
+            raise DeviceError("Only pinned memory can be copied while a stream is capturing")
         capture.record(torch.clone, (tensor,), {}, moved)
         if source.type != target.type and not non_blocking and tensor.numel():
             machine.wait(f"a copy to {target.type}", gpu)
@@ -125,7 +127,7 @@ def _data_ptr(tensor):
 def _lock(tensor):
     machine.state.log.contexts.add(machine.thread.index)
     memory.storage_of(tensor)._is_locked = True
-    return tensor
+    return memory.place(tensor, CPU)
 
 
 def is_pinned(tensor):

@@ -37,6 +37,8 @@ class _Layer:
         shape = Shape(settings.score, self.heads, *widths, *padded, *options)
         least, scale = reference.dropout_rule(settings.dropout)
         key = settings.key if settings.dropout else None
+        if isinstance(key, int):
+            key = self.values.new_full((), key, dtype=torch.int64)
         self._last = (float(settings.constant), key, least, float(scale), shape, self.tile)
 
     def scratch(self, rows: int, *shape: int) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from khop.kernels.gpu._entries import copy_entries, grid_over, lane_items, locate, measure_rows
 from khop.kernels.gpu._launch import Kernel
 from khop.kernels.gpu._random import draw_bits, draw_uniform, stream_of
+from khop.kernels.reference.pick import MOST_ROOM
 from khop.runtime.readback import Asking, asks
 
 
@@ -45,7 +46,7 @@ def _pick(
         return offsets, indices.new_empty(0), indices.new_empty(0)
     _decide[grid_over(total)](flags, *plan, chances, fanout, key, next_key, drift_in_bits(drift))
     before = flags.cumsum(0, dtype=flags.dtype)
-    (size,) = (total,) if is_padded else (yield [before[-1]])
+    (size,) = (total,) if is_padded and total <= MOST_ROOM else (yield [before[-1]])
     neighbors, positions = indices.new_full((size,), -1), indices.new_zeros(size)
     _pack[grid_over(total)](neighbors, positions, before, *plan)
     return before[offsets].long(), neighbors, positions

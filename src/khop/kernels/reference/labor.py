@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from khop.kernels.reference._shared import offsets, padded, row_of_entries
+from khop.kernels.reference.pick import MOST_ROOM
 from khop.kernels.reference.slicing import slice_rows
 from khop.rng import random_uniform
 
@@ -78,6 +79,10 @@ def fit_chances(
 def pick_padded_by_variate(
     indptr: Tensor, indices: Tensor, rows: Tensor, *rule: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Do as ``pick_by_variate``, padded as ``pick_padded`` does to all the entries of ``rows``."""
+    """Do as ``pick_by_variate``, padded as ``pick_padded`` does to all the entries of ``rows``.
+
+    If there are more than ``MOST_ROOM`` of those, nothing is padded.
+    """
     size = int((indptr[rows + 1] - indptr[rows]).sum())
-    return padded(*pick_by_variate(indptr, indices, rows, *rule), size)
+    picked = pick_by_variate(indptr, indices, rows, *rule)
+    return padded(*picked, size) if size <= MOST_ROOM else picked

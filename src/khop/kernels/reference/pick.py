@@ -6,7 +6,7 @@ from torch import Tensor
 from khop.kernels.reference._shared import offsets, padded
 from khop.rng import random_bits
 
-MOST_PADDED = 32
+MOST_PADDED, MOST_ROOM = 32, 1 << 24
 
 
 def pick_uniform(

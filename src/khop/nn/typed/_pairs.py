@@ -3,7 +3,7 @@
 A type's matrix is then applied once for each distinct (type, node) pair, not once for each edge.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from khop.autograd import sddmm, spmm
 from khop.autograd.typed_matmul import Segments
 from khop.structure import Relation
 from khop.structure.ids import cast
+from khop.structure.known import facts_of, note
 
 # Up to this size a GPU takes room for the most pairs there can be, rather than wait to count them.
 _MOST_PADDED_EDGES = 1 << 20
@@ -42,14 +43,23 @@ class TypedPairs(NamedTuple):
 
 def typed_pairs(relation: Relation, types: Tensor, num_types: int, by_source: bool) -> TypedPairs:
     """Group the edges by their checked ``types`` (E,), and by their source or destination."""
+    latest: dict[int, Any] = relation.cached(("pairs", by_source), dict)
     if types.is_cuda and 0 < relation.num_edges <= _MOST_PADDED_EDGES:
-        return _group(relation, types, num_types, by_source, is_padded=True)
-    latest: dict[int, tuple[Tensor, TypedPairs]] = relation.cached(("pairs", by_source), dict)
+        # A block is met once. Only a graph that comes again repays a wait to count its pairs.
+        is_new, latest[-1] = -1 not in latest, None
+        if is_new or torch.cuda.is_current_stream_capturing():
+            return _group(relation, types, num_types, by_source, is_padded=True)
     known = latest.get(num_types)
     # By content: a tensor's version counter misses edits through NumPy or ``.data``.
-    if known is None or not torch.equal(known[0], types):
-        types = types.clone()
-        known = latest[num_types] = (types, _group(relation, types, num_types, by_source))
+    if known is None or not (
+        facts_of(types).get("copy") is known[0] or torch.equal(known[0], types)
+    ):
+        known = latest[num_types] = (
+            kept := types.clone(),
+            _group(relation, kept, num_types, by_source),
+        )
+    if facts_of(types):
+        note(types, copy=known[0])
     return known[1]
 
 
