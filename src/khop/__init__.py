@@ -45,6 +45,10 @@ _LAZY_PACKAGES = (
     "tables",
 )
 _LAZY_NAMES = {
+    "Explanation": "training.run",
+    "Run": "training.run",
+    "fit": "training.run",
+    "load": "training.run",
     "knn_graph": "geometry",
     "load_graphs": "io",
     "metis_partition_assignment": "partition",

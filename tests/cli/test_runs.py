@@ -11,8 +11,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from khop.training import columns, learner, loop, messages, predict, tasks
-from khop.training.labels import TEST
+from khop.training import loop
+from khop.training.splits import TEST
 
 
 def rows_of(path):

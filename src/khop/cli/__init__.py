@@ -29,6 +29,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "partition": graphs.partition,
     "train": runs.train,
     "predict": runs.predict,
+    "explain": runs.explain,
     "info": inspecting.info,
     "doctor": inspecting.doctor,
     "compile": compiling.compile_,

@@ -9,10 +9,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from typing_extensions import Self
 
-from khop.training.report import Report
+from khop.training.report import Report, printable
 
 _SECONDS_BETWEEN_LINES = 10
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _FLAGS = {
     "overwrite=True": "--overwrite",
     "header=True or header=False": "--header or --no-header",
@@ -34,11 +33,6 @@ _FLAGS = {
     '"num_parts"': "--parts",
     '"balance" must': "--balance must",
 }
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a file's text cannot steer the terminal."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def show(line: str) -> None:

@@ -16,9 +16,11 @@ from khop import batching, convert, dataloading, function, nn, subgraph, tables,
 from khop.core import DGLGraph
 from khop.distributed import exit_client
 from khop.errors import DGLWarning
-from khop.training import predict
 from khop.training.options import Invocation
+from khop.training.predicting import Predictor
 from khop.training.report import Report
+from khop.training.run_folder import RunFolder
+from khop.training.tasks import Wanted
 from khop.training.train import train
 
 # Smaller graphs take paths that need no kernel.
@@ -102,8 +104,10 @@ def _command(task: str, *models: str) -> None:
         tables.partition_folder(graph, 2, folder / "parts")
         for model in models:
             run, chosen = folder / model, {"task": task, "model": model, "epochs": 1}
+            # Small graphs are otherwise trained on whole.
+            chosen |= {} if model == "auto" else {"fanout": 10}
             train(Invocation(graph, run, chosen), cpu, Report(), threading.Event())
-            predict.predict(predict.Outputs(run, folder / f"{model}.csv"), cpu, Report())
+            list(Predictor(RunFolder(run), None, cpu).predictions(Wanted(), Report()))
 
 
 def _imported(folder: Path) -> Path:
@@ -120,6 +124,6 @@ STEPS: dict[str, Callable[[], None]] = {
     "layers": _layers,
     "other widths": _sums,
     "mini-batches": _minibatches,
-    "the node task": functools.partial(_command, "node", "sage", "gat"),
+    "the node task": functools.partial(_command, "node", "auto", "sage", "gat"),
     "the link task": functools.partial(_command, "link", "sage"),
 }

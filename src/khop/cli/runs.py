@@ -1,31 +1,33 @@
-"""``khop train`` and ``khop predict``."""
+"""``khop train``, ``khop predict`` and ``khop explain``."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from khop.cli.console import Display
-from khop.training.options import Invocation, Options
+from khop.cli.console import Display, fail, show
+from khop.errors import DGLError
+from khop.training.options import MOST_RANKS, Invocation, Options, check_chosen
 
 _Device = Annotated[
     Literal["cpu", "cuda"] | None, Option(help="By default a GPU, if there is one.")
 ]
-_MOST_RANKS = 256
+_Newer = Annotated[Path | None, Option(help="A later graph, or the same one if it has moved.")]
+_INTERRUPTED = 130
 
 
 def train(
     graph: Annotated[Path, Argument(help="What `khop import` or `khop partition` wrote.")],
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder.")],
     task: Annotated[
-        Literal["node", "link"] | None, Option(help="By default node, if there is a label.")
+        Literal["node", "edge", "link"] | None, Option(help="By default that of the label.")
     ] = None,
     model: Annotated[
-        Literal["sage", "gat", "rgcn"] | None,
-        Option(help=f"The kind of layer; by default {Options.model}."),
+        Literal["auto", "sage", "gat", "rgcn", "trees"] | None,
+        Option(help="By default auto: the best of a network, trees and their blend."),
     ] = None,
     ranks: Annotated[
-        int | None, Option(min=1, max=_MOST_RANKS, metavar="K", help="Processes on this host.")
+        int | None, Option(min=1, max=MOST_RANKS, metavar="K", help="Processes on this host.")
     ] = None,
     epochs: Annotated[
         int | None, Option(metavar="N", help=f"The most epochs; by default {Options.epochs}.")
@@ -36,6 +38,23 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     label: Annotated[str | None, Option(metavar="COL", help="The column to predict.")] = None,
+    label_kind: Annotated[
+        Literal["class", "number", "tags"] | None,
+        Option(help="By default what the label looks like."),
+    ] = None,
+    split: Annotated[
+        str | None, Option(metavar="COL", help="It holds train, validation, test.")
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="The score that decides when to stop.")
+    ] = None,
+    start_from: Annotated[
+        Path | None, Option(metavar="RUN", help="Go on from that run's network.")
+    ] = None,
+    text: Annotated[list[str] | None, Option(metavar="COL", help="Read it as text.")] = None,
+    text_encoder: Annotated[
+        str | None, Option(metavar="NAME", help="A sentence encoder's Hugging Face name or folder.")
+    ] = None,
     unlabelled: Annotated[
         list[str] | None, Option(metavar="VALUE", help="A label that means: unknown.")
     ] = None,
@@ -57,13 +76,17 @@ def train(
     seed: Annotated[int | None, Option(help="Of the split and the weights; by default 0.")] = None,
     device: _Device = None,
 ) -> None:
-    """Train a model to predict the nodes' classes or their links. It also runs under torchrun."""
+    """Train a model to predict a label of nodes or edges, or links. It also runs under torchrun."""
     given = dict(locals())
     chosen = {name: given[name] for name in Options.__annotations__ if given[name] is not None}
-    Options(**chosen)
-    from khop.cli.ranks import launch
+    check_chosen(chosen)
+    from khop.training.launch import GO_ON, launch
 
-    launch(Invocation(graph, out, chosen, resume, overwrite, cooperative, device), ranks)
+    invocation = Invocation(graph, out, chosen, resume, overwrite, cooperative, device, start_from)
+    try:
+        launch(invocation, ranks, Display("Starting"))
+    except KeyboardInterrupt:
+        fail(f"Stopped. {GO_ON}", _INTERRUPTED)
 
 
 def predict(
@@ -78,7 +101,10 @@ def predict(
     pairs: Annotated[
         Path | None, Option(metavar="FILE", help="Score the links in this table instead.")
     ] = None,
-    graph: Annotated[Path | None, Option(help="Where the graph is, if it has moved.")] = None,
+    graph: _Newer = None,
+    ids: Annotated[
+        list[str] | None, Option("--id", metavar="ID", help="Only for this node.")
+    ] = None,
     raw_text: Annotated[
         bool, Option("--raw-text", help="Put no ' before text that looks like a formula.")
     ] = False,
@@ -86,8 +112,51 @@ def predict(
     device: _Device = None,
 ) -> None:
     """Write a run's predictions, with the tables' own ids and label names."""
-    from khop.training import predict, team
+    from khop.training import output, team
+    from khop.training.predicting import Predictor
+    from khop.training.run_folder import RunFolder
+    from khop.training.tasks import Wanted
 
-    wanted = predict.Outputs(run, out, graph, embeddings, pairs, top, raw_text, overwrite)
-    with Display("Predicting") as display:
-        predict.predict(wanted, team.choose_device(device), display)
+    if embeddings and embeddings.resolve() == out.resolve():
+        raise DGLError("--out and --embeddings must name two files.")
+    with output.claimed_tables([out, embeddings], overwrite), Display("Predicting") as display:
+        predictor = Predictor(RunFolder(run), graph, team.choose_device(device))
+        vectors = embeddings and predictor.embeddings(ids or None)
+        pieces = predictor.predictions(Wanted(ids or None, pairs, top), display)
+        display.say(f"Wrote {output.write_table(out, pieces, raw_text):,} predictions to {out}")
+        if embeddings and vectors:
+            count = output.write_table(embeddings, vectors, raw_text)
+            display.say(f"Wrote {count:,} embeddings to {embeddings}")
+
+
+def explain(
+    run: Annotated[Path, Argument(help="A folder that `khop train` wrote.")],
+    id_: Annotated[str, Argument(metavar="ID", help="A node, or the source of an edge or a link.")],
+    target: Annotated[str | None, Argument(help="The other end of that edge or link.")] = None,
+    graph: _Newer = None,
+    top: Annotated[int, Option(min=1, metavar="K", help="How many columns and neighbours.")] = 10,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a .csv or .parquet file.")
+    ] = None,
+    picture: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A .png file; by default explanation.png in the run."),
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the files.")] = False,
+    device: _Device = None,
+) -> None:
+    """Show the columns and the neighbours behind one prediction, as a table and a picture."""
+    from khop.training import output, team
+    from khop.training.predicting import Predictor
+    from khop.training.run_folder import RunFolder
+
+    if picture:
+        output.check_target(picture, overwrite, (".png",))
+    with output.claimed_tables([out], overwrite), Display("Explaining"):
+        predictor = Predictor(RunFolder(run), graph, team.choose_device(device))
+        found = predictor.explanation(id_ if target is None else (id_, target), top)
+        found.draw(picture := picture or run / "explanation.png")
+        if out:
+            output.write_table(out, [found.table], raw_text=False)
+    for line in (*repr(found).split("\n"), f"The picture is {picture}"):
+        show(line)

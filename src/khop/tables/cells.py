@@ -56,12 +56,19 @@ def is_text(cells: Any) -> bool:
     return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
 
 
+def _is_list_of_words(cells: Any) -> bool:
+    is_list = any(test(cells.type) for test in _KINDS_BY_TYPE["vector"])
+    return is_list and is_text(pa.array([], cells.type.value_type))
+
+
 def guess_kind(cells: Any) -> str | None:
     """Return the kind that most of the first cells have, or ``None`` if all are missing."""
     present = _present(cells)
     sample, is_whole = present.drop_null()[:_SAMPLE], not present.null_count
     if not len(sample):
         return None
+    if _is_list_of_words(cells):
+        return "category"
     if not is_text(cells):
         for kind, tests in _KINDS_BY_TYPE.items():
             if any(test(cells.type) for test in tests):
@@ -100,7 +107,9 @@ def as_ids(cells: Any) -> Any:
 
 
 def as_categories(cells: Any) -> Any:
-    """Return values (K,) as strings, with null for an empty one."""
+    """Return values (K,) as strings, with null for an empty one. Lists are joined by ";"."""
+    if _is_list_of_words(cells):
+        cells = pc.binary_join(cells.cast(pa.large_list(pa.string())), ";")
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
     words = _converted(cells, lambda some: some.cast(pa.large_string()), "a category")

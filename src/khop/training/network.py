@@ -1,120 +1,241 @@
-"""The model: an encoder of a node's columns, graph layers, and a head for the task."""
+"""The graph neural network: a mixer of a node's inputs, graph layers, and the task's head."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from khop.core import DGLGraph
+from khop import autograd
+from khop.core import DGLGraph, contents
 from khop.dataloading import exchange
 from khop.nn import GATConv, RelGraphConv, SAGEConv
-from khop.training.columns import Column, as_numbers
-from khop.training.messages import TYPE
-from khop.training.options import HEADS, Options
+from khop.structure import Relation
+from khop.training.encoder import Encoder, Inputs
+from khop.training.message_files import TYPE
+from khop.training.options import HEADS
+from khop.training.view import Reach, RowsOf
+
+Answering = Callable[[Tensor, Inputs | None], Tensor]
+"""From the nodes (B, k) of some items and the items' own inputs to answers (B, outputs)."""
 
 _MOST_BASES = 8
-# A link's score multiplies two rows, so noise in both drowns it.
-_DROPOUT = {"node": 0.2, "link": 0.0}
+_MOST_BINS, _MOST_BINNED = 24, 768
+# So that a name or a node that was never seen, which adds nothing, is nothing new to the network.
+_TOKEN_DROPOUT, _EMBEDDING_DROPOUT = 0.15, 0.05
 
 
-class Numbers(nn.Module):
-    """Maps numbers (K, size) of any scale to (K, width). Outliers are squashed, gaps flagged."""
+class Shape(NamedTuple):
+    """How a network is built.
 
-    center: Tensor
-    scale: Tensor
+    Attributes:
+        layer: "sage", "gat" or "rgcn".
+        is_rich: Spend more on each node, as a small graph can afford: numbers in bins, and a
+            feed-forward block after the mixer and after each layer.
+        known_width: How many numbers the known labels add to a node's first messages.
+    """
 
-    def __init__(self, size: int, width: int) -> None:
+    layer: str
+    hidden: int
+    layers: int
+    num_types: int
+    is_rich: bool
+    known_width: int
+    dropout: float
+
+
+def bags(
+    encoder: Encoder,
+    weights: Tensor,
+    owners: Tensor,
+    tokens: Tensor,
+    table: Tensor,
+    dropout: float = 0,
+) -> Tensor:
+    """Sum the rows of ``table`` (V, W) for ``tokens`` (K, T). Each column's weights have length 1."""
+    own, (count, width) = weights[tokens], tokens.shape
+    norms = own.new_zeros(count, len(encoder.columns)).index_add_(1, owners, own.square())
+    own = functional.dropout(own * norms.clamp_(min=1).rsqrt_()[:, owners], dropout, dropout > 0)
+    starts = torch.arange(count + 1, device=tokens.device) * width
+    members = Relation.from_csc(starts, tokens.flatten(), None, len(table))
+    return autograd.spmm(members, "mul", "sum", table, own.view(-1, 1))
+
+
+class _FeedForward(nn.Sequential):
+    def __init__(self, width: int, dropout: float) -> None:
+        widen, narrow = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        super().__init__(nn.LayerNorm(width), widen, nn.ReLU(), narrow, nn.Dropout(dropout))
+
+    def forward(self, h: Tensor) -> Tensor:
+        return h + super().forward(h)
+
+
+class Mixer(nn.Module):
+    """Maps the inputs of K nodes or edges to (K, hidden)."""
+
+    weights: Tensor
+    owners: Tensor
+    knots: Tensor
+
+    def __init__(self, encoder: Encoder, shape: Shape) -> None:
         super().__init__()
-        self.register_buffer("center", torch.zeros(size, dtype=torch.float64))
-        self.register_buffer("scale", torch.ones(size, dtype=torch.float64))
-        self.linear, self.gap = nn.Linear(size, width), nn.Parameter(torch.zeros(width))
+        self._encoder, count = encoder, len(encoder.number_owners)
+        self.linear = nn.Linear(count, shape.hidden) if count else None
+        self.register_buffer("weights", encoder.token_weights, persistent=False)
+        self.register_buffer("owners", encoder.token_owners, persistent=False)
+        # From zero, so that a name which training never meets adds nothing.
+        words = torch.zeros(len(self.weights), shape.hidden)
+        self.table = nn.Parameter(words) if len(self.owners) else None
+        bins = min(_MOST_BINNED // max(count, 1), _MOST_BINS) if shape.is_rich and count else 0
+        self.binned = nn.Linear(count * bins, shape.hidden, bias=False) if bins > 2 else None
+        if self.binned is not None:
+            self.register_buffer("knots", torch.zeros(bins + 1, count))
+        self.then = _FeedForward(shape.hidden, shape.dropout) if shape.is_rich else nn.Identity()
 
-    def calibrate(self, rows: Tensor) -> None:
-        """Take the median of ``rows`` (K, ...) and of their deviations. Sparse rows stay sparse."""
-        values = as_numbers(rows).nan_to_num(torch.nan, torch.nan, torch.nan)
-        self.center.copy_(values.nanmedian(0).values.nan_to_num(0))
-        deviations = (values - self.center.to(values)).abs_()
-        self.scale.copy_(deviations.masked_fill_(deviations == 0, torch.nan).nanmedian(0).values)
-        self.scale.nan_to_num_(1)
+    def calibrate(self, numbers: Tensor) -> None:
+        """Put the bins at the quantiles of a sample (K, F)."""
+        if self.binned is not None:
+            places = torch.linspace(0, len(numbers) - 1, len(self.knots)).long()
+            self.knots.copy_(numbers.sort(0).values[places])
 
-    def forward(self, rows: Tensor) -> Tensor:
-        """Encode ``rows`` (K, ...)."""
-        values = as_numbers(rows)
-        scaled = (values - self.center.to(values)).div_(self.scale.to(values)).float()
-        is_gap = ~scaled.sum(1, keepdim=True).isfinite()
-        scaled.nan_to_num_(0, 0, 0)
-        return self.linear(scaled.abs().log1p_().copysign_(scaled)) + is_gap * self.gap
+    def looked_up(self, inputs: Inputs) -> list[Tensor]:
+        """Return the terms (K, hidden) that come from tables."""
+        terms = []
+        if self.table is not None:
+            dropout = _TOKEN_DROPOUT * self.training
+            terms.append(
+                bags(self._encoder, self.weights, self.owners, inputs.tokens, self.table, dropout)
+            )
+        if inputs.learnt is not None:
+            is_kept = torch.rand_like(inputs.learnt[:, :1]) >= _EMBEDDING_DROPOUT * self.training
+            terms.append(inputs.learnt * is_kept)
+        return terms
 
-
-class Names(nn.Module):
-    """Maps codes (K, ...), with -1 for none, to the scaled sum (K, width) of their vectors."""
-
-    def __init__(self, size: int, width: int) -> None:
-        super().__init__()
-        self.vectors = nn.EmbeddingBag(size + 1, width, mode="sum", padding_idx=0)
-        nn.init.normal_(self.vectors.weight, std=0.1)
-
-    def forward(self, codes: Tensor) -> Tensor:
-        """Encode ``codes``."""
-        codes = codes if codes.ndim > 1 else codes[:, None]
-        counts = (codes >= 0).sum(1, keepdim=True)
-        return self.vectors(codes + 1) * counts.clamp(min=1).rsqrt()
+    def forward(self, inputs: Inputs, *more: Tensor) -> Tensor:
+        """Add up a term for each kind of input, and ``more`` (K, hidden)."""
+        terms = [*self.looked_up(inputs), *more]
+        if self.linear is not None:
+            terms.append(self.linear(inputs.numbers))
+        if self.binned is not None:
+            # Piecewise linear, as in Gorishniy, Rubachev and Babenko, 2022.
+            filled = (inputs.numbers[:, None] - self.knots[:-1]) / self.knots.diff(dim=0).clamp(
+                min=1e-3
+            )
+            terms.append(self.binned(filled.clamp_(0, 1).sub_(0.5).flatten(1)))
+        return self.then(functools.reduce(torch.add, terms))
 
 
 class Layer(nn.Module):
     """Adds to each node what it learns from its neighbours: (num_src, W) to (num_dst, W)."""
 
-    def __init__(self, options: Options, num_types: int) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
-        model, width = options.model, options.hidden
+        width = shape.hidden
         self.conv: nn.Module
-        if model == "sage":
+        if shape.layer == "sage":
             self.conv = SAGEConv(width, width, "mean")
-        elif model == "gat":
+        elif shape.layer == "gat":
             self.conv = GATConv(
                 width, width // HEADS, HEADS, residual=True, allow_zero_in_degree=True
             )
         else:
-            bases = ("basis", _MOST_BASES) if num_types > _MOST_BASES else (None, None)
-            self.conv = RelGraphConv(width, width, num_types, *bases)
-        self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(_DROPOUT[str(options.task)])
+            bases = ("basis", _MOST_BASES) if shape.num_types > _MOST_BASES else (None, None)
+            self.conv = RelGraphConv(width, width, shape.num_types, *bases)
+        self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(shape.dropout)
+        self.then = _FeedForward(width, shape.dropout) if shape.is_rich else nn.Identity()
 
-    def forward(self, block: DGLGraph, h: Tensor) -> Tensor:
-        """Apply the layer to a block."""
+    def forward(self, block: DGLGraph, h: Tensor, shown: Tensor | None = None) -> Tensor:
+        """Apply the layer. ``shown`` (num_src, W) is sent too, but no node sees its own."""
+        own, sent = h[: block.num_dst_nodes()], h if shown is None else h + shown
         if isinstance(self.conv, RelGraphConv):
             degrees = torch.as_tensor(block.in_degrees())
-            learnt = self.conv(block, h, block.edata[TYPE], 1 / degrees[block.edges()[1], None])
+            learnt = self.conv(block, sent, block.edata[TYPE], 1 / degrees[block.edges()[1], None])
+            if shown is not None:
+                learnt = learnt - shown[: len(own)] @ self.conv.loop_weight
         else:
-            learnt = self.conv(block, h).flatten(1)
-        return h[: len(learnt)] + self.dropout(self.norm(learnt).relu())
+            learnt = self.conv(block, sent if shown is None else (sent, own)).flatten(1)
+        return self.added(own, learnt)
+
+    def added(self, own: Tensor, learnt: Tensor) -> Tensor:
+        """Return the nodes' new rows (K, W), from their old ones and the convolution's."""
+        return self.then(own + self.dropout(self.norm(learnt).relu()))
 
 
 class Network(nn.Module):
     """All weights but the nodes' own embeddings.
 
     Args:
-        inputs: The table's columns, and those that the task adds.
-        outputs: The width of the head.
+        head: Maps the rows (B, k, hidden) of some items' nodes, and their own inputs, to outputs.
+        activate: Turns outputs into answers.
     """
 
-    def __init__(
-        self, options: Options, inputs: Sequence[Column], num_types: int, outputs: int
-    ) -> None:
+    def __init__(self, encoder: Encoder, shape: Shape, head: nn.Module, activate: RowsOf) -> None:
         super().__init__()
-        width = options.hidden
-        self.encoders = nn.ModuleList(
-            (Names if column.is_coded else Numbers)(column.size, width) for column in inputs
+        self.name, self.hops, self._shape, self._activate = (
+            shape.layer,
+            shape.layers,
+            shape,
+            activate,
         )
-        self.layers = nn.ModuleList(Layer(options, num_types) for _ in range(options.layers))
-        self.head = nn.Linear(width, outputs)
+        self.mixer = Mixer(encoder, shape)
+        self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
+        self.head = head
+        self.shown = (
+            nn.Linear(shape.known_width, shape.hidden, False) if shape.known_width else None
+        )
 
-    def encode(self, inputs: Sequence[Tensor]) -> Tensor:
-        """Map the rows (K, ...) of each input to (K, hidden)."""
-        first, *rest = (encode(rows) for encode, rows in zip(self.encoders, inputs, strict=True))
-        return sum(rest, first)
-
-    def forward(self, blocks: Sequence[DGLGraph], h: Tensor) -> Tensor:
-        """Pass the encoded inputs ``h`` (num_src, hidden) through the layers."""
-        for layer, block in zip(self.layers, blocks, strict=True):
+    def forward(self, blocks: Sequence[DGLGraph], inputs: Inputs) -> Tensor:
+        """Return a row (K, hidden) for each of the last block's destinations."""
+        if self._shape.layer == "sage" and not self._shape.is_rich:
+            h = self._first_by_means(blocks[0], inputs)
+        else:
+            shown = None if self.shown is None else self.shown(inputs.known)
+            h = self.layers[0](blocks[0], self.mixer(inputs), shown)
+        h = exchange(blocks[0], h)
+        for layer, block in zip(self.layers[1:], blocks[1:], strict=True):
             h = exchange(block, layer(block, h))
         return h
+
+    def _first_by_means(self, block: DGLGraph, inputs: Inputs) -> Tensor:
+        """A linear mixer commutes with the mean, so it need only meet the far fewer destinations."""
+        edges, linear, layer = contents(block).relations[0], self.mixer.linear, self.layers[0]
+        assert linear is not None and isinstance(layer, Layer) and isinstance(layer.conv, SAGEConv)
+
+        def mean(values: Tensor) -> Tensor:
+            return autograd.spmm(edges, "copy_lhs", "mean", values, None)
+
+        own = linear(inputs.numbers[: edges.num_dst])
+        pooled = linear(mean(inputs.numbers)) * (edges.degrees(False) > 0)[:, None]
+        if terms := self.mixer.looked_up(inputs):
+            rest = functools.reduce(torch.add, terms)
+            own, pooled = own + rest[: edges.num_dst], pooled + mean(rest)
+        if self.shown is not None:
+            pooled = pooled + self.shown(mean(inputs.known))
+        return layer.added(own, layer.conv.fc_self(own) + layer.conv.fc_neigh(pooled))
+
+    def represent(self, reach: Reach) -> RowsOf:
+        """Return the rows (K, hidden) of the nodes in ``reach``."""
+        self.eval()
+        width = self._shape.hidden
+
+        def encode(inputs: Inputs) -> Tensor:
+            return torch.cat([self.mixer(inputs), inputs.known[:, : self._shape.known_width]], 1)
+
+        def first(block: DGLGraph, h: Tensor) -> Tensor:
+            shown = None if self.shown is None else self.shown(h[:, width:])
+            return self.layers[0](block, h[:, :width].contiguous(), shown)
+
+        return reach.apply(encode, [first, *self.layers[1:]])
+
+    def answering(self, reach: Reach) -> Answering:
+        """Return what answers for the items whose nodes are in ``reach``."""
+        rows_of = self.represent(reach)
+
+        @torch.no_grad()
+        def answer(ends: Tensor, own: Inputs | None) -> Tensor:
+            rows = rows_of(ends.flatten()).unflatten(0, ends.shape)
+            return self._activate(self.head(rows, own)).cpu()
+
+        return answer

@@ -1,5 +1,6 @@
 """What a user chooses about a run."""
 
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from khop.errors import DGLError
 
 HEADS = 4
+MOST_RANKS = 256
 # Their meaning does not depend on what was learnt so far, so a resumed run may change them.
 CHANGEABLE = ("epochs", "patience")
 _RANGES = {
@@ -20,6 +22,13 @@ _RANGES = {
     "patience": (1, 10**9),
     "seed": (0, 2**63 - 1),
 }
+_CHOICES = {
+    "task": ("node", "edge", "link"),
+    "model": ("auto", "sage", "gat", "rgcn", "trees"),
+    "label_kind": ("class", "number", "tags"),
+    "metric": ("accuracy", "auc", "average_precision", "f1", "mae", "rmse", "mrr"),
+}
+_OF_THE_NETWORK = ("embeddings", "hidden", "layers", "fanout", "batch_size", "learning_rate")
 
 
 @dataclass(frozen=True)
@@ -27,11 +36,16 @@ class Options:
     """All that decides a run's result. What is ``None`` is worked out from the graph."""
 
     task: str | None = None
-    model: str = "sage"
+    model: str = "auto"
     label: str | None = None
+    label_kind: str | None = None
+    split: str | None = None
+    metric: str | None = None
     unlabelled: list[str] = field(default_factory=list)
     use: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)
+    text_encoder: str | None = None
     embeddings: bool | None = None
     hidden: int = 64
     layers: int = 2
@@ -44,10 +58,30 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, (least, most) in _RANGES.items():
-            if (value := getattr(self, name)) is not None and not least <= value <= most:
-                raise DGLError(f"{flag(name)} must be from {least} to {most:,}, not {value}.")
+            if (value := getattr(self, name)) is not None:
+                check_number(name, value, least, most)
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise DGLError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
         if self.model == "gat" and self.hidden % HEADS:
             raise DGLError(f"gat has {HEADS} heads, so --hidden must be a multiple of {HEADS}.")
+
+
+def check_number(name: str, value: Any, least: float, most: float) -> None:
+    """Raise unless ``value`` is in range, and whole if ``least`` is."""
+    is_whole = isinstance(least, int)
+    is_number = isinstance(value, numbers.Integral if is_whole else numbers.Real)
+    if not (is_number and least <= value <= most):
+        kind = "" if is_number or not is_whole else "a whole number "
+        raise DGLError(f"{flag(name)} must be {kind}from {least} to {most:,}, not {value!r}.")
+
+
+def check_chosen(chosen: Mapping[str, Any]) -> None:
+    """Raise unless a user's own choices fit together."""
+    if Options(**chosen).model == "trees":
+        for name in (*_OF_THE_NETWORK, *CHANGEABLE):
+            if name in chosen:
+                raise DGLError(f"{flag(name)} is for a network, but --model is trees.")
 
 
 def flag(name: str) -> str:
@@ -57,7 +91,10 @@ def flag(name: str) -> str:
 
 @dataclass(frozen=True)
 class Invocation:
-    """One call of ``khop train``. ``chosen`` has the ``Options`` that the user gave."""
+    """One call of ``khop train``. ``chosen`` has the ``Options`` that the user gave.
+
+    ``title`` is what messages call the graph, if not by its path.
+    """
 
     graph: Path
     out: Path
@@ -66,3 +103,5 @@ class Invocation:
     overwrite: bool = False
     cooperative: bool = False
     device: str | None = None
+    start_from: Path | None = None
+    title: str | None = None

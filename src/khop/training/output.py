@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from khop.distributed import get_num_client
 from khop.errors import DGLError
+from khop.io.claims import claimed
 from khop.io.files import replacing
 from khop.tables.cells import is_text
 
@@ -20,15 +22,27 @@ _FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
-def check_target(path: Path, overwrite: bool) -> None:
-    """Raise unless a table may be written to ``path``."""
-    if path.suffix.lower() not in _SUFFIXES:
-        raise DGLError(f"The name {path} must end in .csv or .parquet.")
+@contextlib.contextmanager
+def claimed_tables(paths: Iterable[Path | None], overwrite: bool) -> Iterator[None]:
+    """Check that tables may be written to those ``paths`` that are given, and keep others off."""
+    if get_num_client() > 1:
+        raise DGLError("Predictions are made in one process, not under torchrun.")
+    with contextlib.ExitStack() as stack:
+        for path in filter(None, paths):
+            stack.enter_context(claimed(path.resolve()))
+            check_target(path, overwrite, _SUFFIXES)
+        yield
+
+
+def check_target(path: Path, overwrite: bool, suffixes: tuple[str, ...]) -> None:
+    """Raise unless a file with one of ``suffixes`` may be written to ``path``."""
+    if path.suffix.lower() not in suffixes:
+        raise DGLError(f"The name {path} must end in {' or '.join(suffixes)}.")
     if path.exists() and not overwrite:
         raise DGLError(f"{path} already exists. Pass --overwrite to replace it.")
 
 
-def write_table(path: Path, pieces: Iterable[dict[str, Any]], raw_text: bool) -> int:
+def write_table(path: Path, pieces: Iterable[Any], raw_text: bool) -> int:
     """Write one or more pieces, each of which has the same columns, and count the rows."""
     is_csv, count = path.suffix.lower() == ".csv", 0
     tables: Iterator[pa.Table] = map(pa.table, pieces)

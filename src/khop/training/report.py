@@ -2,8 +2,16 @@
 
 import collections
 import contextlib
+import re
 import time
 from collections.abc import Iterator
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file's text cannot steer the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 class Report:

@@ -3,11 +3,15 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet
 import safetensors.torch
 from torch import Tensor
 
@@ -15,32 +19,35 @@ from khop.errors import DGLError
 from khop.io.claims import claimed
 from khop.io.files import replacing
 from khop.partition.layout import field
-from khop.training.columns import Column
+from khop.training.encoder import Encoder
+from khop.training.labels import label_from_json
 from khop.training.options import Options
+from khop.training.plan import Plan
+from khop.training.source import Source
+from khop.training.summaries import Summary
 
-MANIFEST, METRICS, WEIGHTS, PLOT = "run.json", "metrics.json", "weights.safetensors", "curves.png"
-_CHECKPOINT, _SCRATCH = "checkpoint", ".khop-scratch"
-_VERSION = 1
-
-
-class RunPlan(NamedTuple):
-    """What a run trains: on which graph, known by its ``digest``, how, and from which inputs."""
-
-    graph: Path
-    digest: str
-    options: Options
-    columns: list[Column]
+MANIFEST, METRICS, PLOT, REPORT = "run.json", "metrics.json", "curves.png", "report.html"
+WEIGHTS, TREES, NODES = "weights.safetensors", "trees.safetensors", "nodes.safetensors"
+EMBEDDINGS = "node_embeddings"
+_ENCODERS, _IDS, _CHECKPOINT = "encoders.json", "ids", "checkpoint"
+_RESULTS = (METRICS, PLOT, REPORT)
+_LEARNT = (WEIGHTS, TREES, NODES, _IDS, _CHECKPOINT)
+_VERSION = 2
 
 
 class RunFolder:
     """Reads and writes a run's files, each atomically. A run is finished once it has metrics."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.checkpoint, self.scratch = path, path / _CHECKPOINT, path / _SCRATCH
+        self.path, self.checkpoint = path, path / _CHECKPOINT
 
     def exists(self) -> bool:
         """Say whether the folder holds a run."""
         return (self.path / MANIFEST).exists()
+
+    def has(self, name: str) -> bool:
+        """Say whether one of the run's files is there."""
+        return (self.path / name).exists()
 
     def claimed(self) -> contextlib.AbstractContextManager[bool]:
         """Keep other runs out of the folder, for the length of a ``with`` block."""
@@ -52,72 +59,105 @@ class RunFolder:
         """Raise if the folder, which holds no run, has files that one would replace."""
         if self.path.exists() and not self.path.is_dir():
             raise DGLError(f"{self.path} is a file, but a run needs a folder.")
-        for name in (METRICS, WEIGHTS, PLOT, _CHECKPOINT):
-            if (self.path / name).exists():
+        for name in (*_RESULTS, *_LEARNT):
+            if self.has(name):
                 raise DGLError(f"{self.path / name} is not from a run. Choose another --out.")
 
-    def begin(self, plan: RunPlan, is_fresh: bool) -> None:
+    def begin(self, plan: Plan, is_fresh: bool) -> None:
         """Mark the run as unfinished, and if ``is_fresh`` drop all that it has learnt."""
-        for name in (METRICS, PLOT, WEIGHTS) if is_fresh else (METRICS, PLOT):
+        for name in (*_RESULTS, *(_LEARNT if is_fresh else ())):
+            if (self.path / name).is_dir():
+                shutil.rmtree(self.path / name)
             (self.path / name).unlink(missing_ok=True)
-        if is_fresh and self.checkpoint.exists():
-            shutil.rmtree(self.checkpoint)
         graph, here = plan.graph.resolve(), self.path.resolve()
         # Relative, so that the two can move together. Windows has no path between drives.
         path = Path(os.path.relpath(graph, here)) if graph.drive == here.drive else graph
-        manifest = {
-            "format_version": _VERSION,
-            "graph": path.as_posix(),
-            "digest": plan.digest,
-            "options": dataclasses.asdict(plan.options),
-            "columns": [column._asdict() for column in plan.columns],
-        }
-        self._write_json(MANIFEST, manifest)
+        encoders = [{**_fields(x), "columns": [*map(_fields, x.columns)]} for x in plan.encoders]
+        self._write_json(_ENCODERS, {"encoders": encoders}, None)
+        manifest = {name: value for name, value in _fields(plan).items() if name != "encoders"}
+        manifest |= {"graph": path.as_posix(), "options": _fields(plan.options)}
+        self._write_json(MANIFEST, manifest | {"label": plan.label and plan.label.to_json()})
 
-    def plan(self) -> RunPlan:
-        """Read what ``begin`` wrote."""
+    def plan(self) -> Plan:
+        """Read what ``begin`` wrote. A plan of version 1 has no encoders; see ``first_format``."""
         if not self.exists():
             raise DGLError(f"{self.path} is not a run: it has no {MANIFEST}.")
-        try:
-            manifest = json.loads((self.path / MANIFEST).read_bytes())
-            if (version := field(manifest, "format_version", int)) != _VERSION:
-                raise DGLError(f"its format version is {version}, not {_VERSION}.")
-            return RunPlan(
-                (self.path / field(manifest, "graph", str)).resolve(),
-                field(manifest, "digest", str),
-                Options(**field(manifest, "options", dict)),
-                [Column(**column) for column in field(manifest, "columns", list)],
-            )
-        except (ValueError, TypeError, RecursionError, DGLError) as error:
-            raise DGLError(f"Cannot read {self.path / MANIFEST}: {error}") from None
+        with self._reading(MANIFEST) as path:
+            stored = json.loads(path.read_bytes())
+            if (version := field(stored, "format_version", int)) not in (1, _VERSION):
+                raise DGLError(f"its format version is {version}, not 1 or {_VERSION}.")
+            del stored["format_version"]
+            stored["graph"] = (self.path / field(stored, "graph", str)).resolve()
+            stored["options"] = Options(**field(stored, "options", dict))
+            if version == 1:
+                stored["first_columns"] = stored.pop("columns")
+                return Plan(**stored, layer=stored["options"].model)
+            stored["label"] = stored["label"] and label_from_json(stored["label"])
+            stored["summaries"] = [Summary(*summary) for summary in stored["summaries"]]
+        with self._reading(_ENCODERS) as path:
+            encoders = field(json.loads(path.read_bytes()), "encoders", list)
+            return Plan(**stored, encoders=[Encoder.from_json(encoder) for encoder in encoders])
 
-    def write_weights(self, weights: dict[str, Tensor]) -> None:
-        """Store the weights of the best epoch so far."""
-        with replacing(self.path / WEIGHTS) as file:
-            file.write(safetensors.torch.save(weights, {"format_version": str(_VERSION)}))
+    def write_tensors(self, name: str, tensors: dict[str, Tensor]) -> None:
+        """Store ``WEIGHTS``, ``TREES`` or ``NODES``."""
+        with replacing(self.path / name) as file:
+            file.write(safetensors.torch.save(tensors, {"format_version": str(_VERSION)}))
 
-    def weights(self) -> dict[str, Tensor]:
-        """Read what ``write_weights`` stored."""
-        if not (self.path / WEIGHTS).exists():
-            raise DGLError(f"{self.path} has not finished an epoch. Go on with --resume.")
-        try:
-            return safetensors.torch.load_file(self.path / WEIGHTS)
-        except safetensors.SafetensorError as error:
-            raise DGLError(f"Cannot read {self.path / WEIGHTS}: {error}") from None
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        """Read what ``write_tensors`` stored."""
+        if not self.has(name):
+            raise DGLError(f"{self.path} has no {name} yet. Go on with --resume.")
+        with self._reading(name) as path:
+            return safetensors.torch.load_file(path)
+
+    def write_ids(self, source: Source) -> None:
+        """Store the ids and the table's rows of this rank's nodes."""
+        (self.path / _IDS).mkdir(exist_ok=True)
+        for part in source.own_parts:
+            rows = source.rows[source.bounds[part] : source.bounds[part + 1]].numpy()
+            table = pa.table({"row": rows, "id": source.stored.node_ids(part=part)})
+            with replacing(self.path / _IDS / f"{part}.parquet") as file:
+                pa.parquet.write_table(table, file)
+
+    def ids(self) -> pa.Array:
+        """Return the ids (N,) of the nodes that the run was trained on, in their table's order."""
+        with self._reading(_IDS) as path:
+            parts = [pa.parquet.read_table(file) for file in path.glob("*.parquet")]
+            return pa.concat_tables(parts).sort_by("row")["id"].combine_chunks()
 
     def finish(self, metrics: dict[str, Any]) -> None:
-        """Store the results."""
-        self._write_json(METRICS, {"format_version": _VERSION, **metrics})
+        """Store the results. A score that is undefined becomes null."""
+        self._write_json(METRICS, _without_nan(metrics))
 
     def metrics(self) -> dict[str, Any] | None:
         """Read the results, or return ``None`` if the run is unfinished."""
-        try:
-            return dict(json.loads((self.path / METRICS).read_bytes()))
-        except FileNotFoundError:
+        if not self.has(METRICS):
             return None
-        except (ValueError, TypeError, RecursionError) as error:
-            raise DGLError(f"Cannot read {self.path / METRICS}: {error}") from None
+        with self._reading(METRICS) as path:
+            return dict(json.loads(path.read_bytes()))
 
-    def _write_json(self, name: str, value: dict[str, Any]) -> None:
+    @contextlib.contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        faults = (ValueError, TypeError, KeyError, RecursionError, OSError, DGLError)
+        try:
+            yield self.path / name
+        except (*faults, safetensors.SafetensorError) as error:
+            raise DGLError(f"Cannot read {self.path / name}: {error}") from None
+
+    def _write_json(self, name: str, value: dict[str, Any], indent: int | None = 2) -> None:
         with replacing(self.path / name) as file:
-            file.write(json.dumps(value, indent=2).encode() + b"\n")
+            file.write(
+                json.dumps({"format_version": _VERSION, **value}, indent=indent).encode() + b"\n"
+            )
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {entry.name: getattr(record, entry.name) for entry in dataclasses.fields(record)}
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nan(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

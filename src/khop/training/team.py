@@ -15,6 +15,8 @@ from khop.errors import DGLError
 
 def choose_device(wanted: str | None) -> torch.device:
     """Return the CPU or this rank's GPU; by default the GPU, if there is one."""
+    if wanted not in (None, "cpu", "cuda"):
+        raise DGLError(f"--device must be cpu or cuda, not {wanted!r}.")
     if wanted == "cuda" and not torch.cuda.is_available():
         raise DGLError("PyTorch finds no GPU. `khop doctor` shows what it does find.")
     if wanted == "cpu" or not torch.cuda.is_available():
@@ -37,12 +39,6 @@ def join_group(device: torch.device, **rendezvous: Any) -> None:
     dist.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", **rendezvous)
 
 
-def first_rank_does(step: str, work: Callable[[], object]) -> None:
-    """Have rank 0 do ``work`` while the others wait. If it fails, all raise."""
-    job = current_job()
-    job.together(step, lambda: job.rank or work())
-
-
 def add_up(values: Tensor) -> Tensor:
     """Replace ``values`` by their sum over the ranks, and return them."""
     if current_job().size > 1:
@@ -58,6 +54,8 @@ def own_share(values: Tensor) -> Tensor:
 
 def gathered(values: Tensor) -> Tensor:
     """Return all ranks' ``values`` (K, ...) end to end."""
+    if current_job().size == 1:
+        return values.cpu()
     return torch.cat(current_job().all_gather("gather", values.cpu().contiguous()))
 
 
@@ -76,3 +74,26 @@ def add_up_gradients(
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.grad = gradient.view_as(parameter)
     return total[0], (carried if loss.is_cpu else add_up(counted)).tolist()
+
+
+def first_rank_does(step: str, work: Callable[[], object]) -> None:
+    """Have rank 0 do ``work`` while the others wait. If it fails, all raise."""
+    job = current_job()
+    job.together(step, lambda: job.rank or work())
+
+
+def from_first(step: str, work: Callable[[], Any]) -> Any:
+    """Have rank 0 do ``work``, and return its result on all ranks."""
+    job = current_job()
+    result = job.together(step, lambda: None if job.rank else work())
+    return job.all_gather(step, result)[0] if job.size > 1 else result
+
+
+def is_first() -> bool:
+    """Say whether this is rank 0."""
+    return not current_job().rank
+
+
+def wait_for_all() -> None:
+    """Return once every rank has come here."""
+    current_job().all_gather("waiting")

@@ -1,4 +1,4 @@
-"""Start the ranks of ``khop train``: alone, on this host, or as one of torchrun's."""
+"""Start the ranks of a run: alone, on this host, or as one of torchrun's."""
 
 import contextlib
 import multiprocessing
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+import types
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -16,45 +17,49 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from khop.cli import console
 from khop.collectives import has_group
 from khop.distributed import exit_client, get_num_client, get_rank
 from khop.distributed.context import abandon_job, current_job
 from khop.errors import DGLError, DGLWarning
 from khop.training import planning, team
-from khop.training.options import Invocation, Options
-from khop.training.report import Report
+from khop.training.options import MOST_RANKS, Invocation, check_chosen, check_number
+from khop.training.report import Report, printable
 from khop.training.source import open_imported
 from khop.training.train import train
 
-_INTERRUPTED = 130
 _GRACE_SECONDS, _STATUS_SECONDS = 3, 0.5
-_GO_ON = "Go on with the same command and --resume."
+GO_ON = "Go on by running the same again, with --resume."
 
 
-def launch(invocation: Invocation, ranks: int | None) -> None:
-    """Train, as the first of ``ranks`` processes or as the rank that the environment names."""
-    Options(**invocation.chosen)
+def launch(
+    invocation: Invocation, ranks: int | None, display: contextlib.AbstractContextManager[Report]
+) -> None:
+    """Train, as the first of ``ranks`` processes or as the rank that the environment names.
+
+    The first rank reports to ``display``. A run that is stopped raises KeyboardInterrupt.
+    """
+    check_chosen(invocation.chosen)
+    check_number("ranks", 1 if ranks is None else ranks, 1, MOST_RANKS)
     open_imported(invocation.graph)
-    device = team.choose_device(invocation.device)
+    device, had_group = team.choose_device(invocation.device), has_group()
     with contextlib.ExitStack() as stack:
+        stack.callback(_leave_group, had_group)
         stack.callback(abandon_job)
-        if "WORLD_SIZE" in os.environ:
+        if "WORLD_SIZE" in os.environ or had_group:
             if ranks not in (None, get_num_client()):
                 raise DGLError(f"--ranks is {ranks}, but torchrun started {get_num_client()}.")
-            if get_num_client() > 1:
+            if get_num_client() > 1 and not had_group:
                 team.join_group(device)
         elif ranks and ranks > 1:
             planning.is_resumed(invocation)
             stack.enter_context(_followers(invocation, ranks, device))
-        is_first = not get_rank()
-        report = stack.enter_context(console.Display("Starting")) if is_first else Report()
-        try:
-            _train_and_leave(
-                invocation, device, report, stack.enter_context(_stop_on_signal(report))
-            )
-        except KeyboardInterrupt:
-            console.fail(f"Stopped. {_GO_ON}", _INTERRUPTED)
+        report = Report() if get_rank() else stack.enter_context(display)
+        _train_and_leave(invocation, device, report, stack.enter_context(_stop_on_signal(report)))
+
+
+def _leave_group(is_the_callers: bool) -> None:
+    if has_group() and not is_the_callers:
+        dist.destroy_process_group()
 
 
 def _train_and_leave(
@@ -70,10 +75,8 @@ def _train_and_leave(
         # This is how a collective says that another rank is gone.
         if "gloo" not in str(error):
             raise
-        raise DGLError(f"{job.find_failure('A rank has ended.')} {_GO_ON}") from None
+        raise DGLError(f"{job.find_failure('A rank has ended.')} {GO_ON}") from None
     exit_client()
-    if has_group():
-        dist.destroy_process_group()
 
 
 @contextlib.contextmanager
@@ -87,9 +90,16 @@ def _stop_on_signal(report: Report) -> Iterator[threading.Event]:
         stop.set()
         report.progress("Saving after this step; Ctrl-C again stops at once")
 
-    earlier = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with _handling(handle, signal.SIGINT, signal.SIGTERM):
         yield stop
+
+
+@contextlib.contextmanager
+def _handling(handler: Any, *numbers: int) -> Iterator[None]:
+    is_allowed = threading.current_thread() is threading.main_thread()
+    earlier = {number: signal.signal(number, handler) for number in numbers if is_allowed}
+    try:
+        yield
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
@@ -99,23 +109,17 @@ def _stop_on_signal(report: Report) -> Iterator[threading.Event]:
 def _followers(invocation: Invocation, size: int, device: torch.device) -> Iterator[None]:
     """Start ranks 1 and up, and join them as rank 0. None outlives the block."""
     context, processes = multiprocessing.get_context("spawn"), []
-    threads = max(torch.get_num_threads() // size, 1)
-    torch.set_num_threads(threads)
-    # So that no other host can reach the ranks.
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", _loopback_interface())
-    os.environ |= {"LOCAL_WORLD_SIZE": str(size), "OMP_NUM_THREADS": str(threads)}
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with _sharing_the_host(size), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         store = os.path.join(folder, "store")
         ready = [context.Pipe(duplex=False) for _ in range(1, size)]
         try:
             # They inherit this, and learn of a Ctrl-C from rank 0.
-            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            for rank, (_, sender) in enumerate(ready, 1):
-                arguments = (invocation, rank, size, store, sender)
-                processes.append(context.Process(target=_follow, args=arguments))
-                processes[-1].start()
-                sender.close()
-            signal.signal(signal.SIGINT, handler)
+            with _handling(signal.SIG_IGN, signal.SIGINT), _without_main_module():
+                for rank, (_, sender) in enumerate(ready, 1):
+                    arguments = (invocation, rank, size, store, sender)
+                    processes.append(context.Process(target=_follow, args=arguments))
+                    processes[-1].start()
+                    sender.close()
             for rank, (receiver, _) in enumerate(ready, 1):
                 try:
                     receiver.recv_bytes()
@@ -132,6 +136,34 @@ def _followers(invocation: Invocation, size: int, device: torch.device) -> Itera
                 process.join()
 
 
+@contextlib.contextmanager
+def _sharing_the_host(size: int) -> Iterator[None]:
+    usual, earlier = torch.get_num_threads(), dict(os.environ)
+    torch.set_num_threads(threads := max(usual // size, 1))
+    # So that no other host can reach the ranks.
+    added = {"GLOO_SOCKET_IFNAME": earlier.get("GLOO_SOCKET_IFNAME", _loopback_interface())}
+    os.environ |= (
+        added := added | {"LOCAL_WORLD_SIZE": str(size), "OMP_NUM_THREADS": str(threads)}
+    )
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
+        for name in added:
+            del os.environ[name]
+        os.environ |= {name: earlier[name] for name in added if name in earlier}
+
+
+@contextlib.contextmanager
+def _without_main_module() -> Iterator[None]:
+    """A spawned process would run the caller's script again, unless that guards against it."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
 def _loopback_interface() -> str:
     # On Windows, gloo knows an interface by its friendly name, which Python does not list.
     return "Loopback Pseudo-Interface 1" if sys.platform == "win32" else socket.if_indextoname(1)
@@ -144,7 +176,7 @@ def _name_killed_rank(processes: list[Any]) -> None:
         if (status := process.exitcode) and status < 0:
             raise DGLError(
                 f"Rank {rank} was killed by signal {-status}. If memory ran out, use fewer "
-                f"--ranks. {_GO_ON}"
+                f"--ranks. {GO_ON}"
             ) from None
 
 
@@ -160,6 +192,7 @@ def _follow(invocation: Invocation, rank: int, size: int, store: str, ready: Any
     job = current_job()
     try:
         _train_and_leave(invocation, device, Report(), threading.Event())
+        _leave_group(False)
     except (DGLError, OSError, KeyboardInterrupt) as error:
         # Nearly always rank 0 has the same error, reports it and ends this process. If a rank is
         # gone, rank 0 says which, but may be waiting for this one to end first.
@@ -167,7 +200,7 @@ def _follow(invocation: Invocation, rank: int, size: int, store: str, ready: Any
         while not job.has_failed() and time.monotonic() < deadline:
             time.sleep(0.05)
         if not job.has_failed():
-            line = f"khop, rank {rank}: {console.printable(str(error))}"
+            line = f"khop, rank {rank}: {printable(str(error))}"
             print(line, file=sys.stderr, flush=True)
         os._exit(1)
 

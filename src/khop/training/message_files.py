@@ -1,0 +1,241 @@
+"""Derive the graph of messages, and keep it for later runs and predictions.
+
+It stands in ``.khop-messages`` in the graph's folder, under a hash of all that it was made from.
+Those files can be deleted at any time when nothing is running.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import json
+import os
+import secrets
+import shutil
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from khop import rng
+from khop.core.frame import Scheme
+from khop.distributed.context import current_job
+from khop.io.claims import writing
+from khop.partition.arrays import save_array
+from khop.partition.folder import FolderWriter, PartEdges
+from khop.partition.layout import Entity
+from khop.structure import Relation
+from khop.training.columns import places_in
+from khop.training.source import Source
+from khop.training.splits import TEST, TRAIN, VALIDATION
+from khop.training.summaries import Summary, summarise
+
+NAME, HELD_OUT = "messages", "held_out.npy"
+TYPE, IS_LINK, PAIR = "type", "is_link", "pair"
+KEPT = ".khop-messages"
+_VERSION = 1
+_MOST_KEPT = 4
+_VALIDATION_SHARE, _TEST_SHARE = 0.05, 0.1
+# Past this many edges the shares shrink: more held-out links would only take time.
+_FULL_SHARE_EDGES = 400_000
+_STREAM = 2
+
+
+class Recipe(NamedTuple):
+    """What the graph of messages is made with.
+
+    Attributes:
+        relation: The edge column that names the relations.
+        relations: If given, an edge is kept for each of these relations and each direction, rather
+            than one for each ordered pair of nodes. Any other relation counts as an empty one.
+        has_links: Store ``IS_LINK``, and as ``PAIR`` the ascending ``receiver * N + sender``.
+        seed: Hold links out, by this seed. By default all are kept.
+    """
+
+    relation: str | None
+    relations: list[str] | None
+    summaries: list[Summary]
+    has_links: bool = False
+    seed: int | None = None
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether edges have a ``TYPE``."""
+        return self.relations is not None
+
+    @property
+    def num_types(self) -> int:
+        """Each relation and the empty one, in both directions."""
+        return 2 * (len(self.relations or ()) + 1)
+
+
+class _Part(NamedTuple):
+    pairs: Tensor
+    edge_columns: dict[str, Tensor]
+    summaries: list[Tensor]
+    held_out: Tensor
+    """Source, destination and split (H, 3)."""
+
+
+class _Ranks:
+    """The ranks that share ``source``, or this process alone."""
+
+    def __init__(self, source: Source) -> None:
+        self._job = None if source.graph is None else current_job()
+        self.is_first = self._job is None or not self._job.rank
+
+    def gather(self, work: Callable[[], Any]) -> list[Any]:
+        if self._job is None:
+            return [work()]
+        return self._job.all_gather("linking", self._job.together("linking", work))
+
+    def first(self, work: Callable[[], Any]) -> Any:
+        return self.gather(lambda: work() if self.is_first else None)[0]
+
+
+def kept_messages(source: Source, recipe: Recipe, spare: Path) -> Path:
+    """Return the folder of the messages, which are derived if nobody has done so."""
+    ranks, beside = _Ranks(source), (source.path / KEPT).resolve()
+    places = ranks.gather(lambda: [socket.gethostname(), str(beside), source.is_all_here])
+    is_common = all(place == [*places[0][:2], True] for place in places)
+    digest = hashlib.sha256(json.dumps([_VERSION, source.digest, source.bounds, recipe]).encode())
+    digest.update(b"" if len(source.bounds) == 2 else source.rows.numpy().tobytes())
+    name = digest.hexdigest()[:24]
+
+    def find() -> tuple[bool, bool]:
+        is_open = os.access(beside if beside.exists() else beside.parent, os.W_OK)
+        is_beside = is_common and (is_open or (beside / name).exists())
+        return is_beside, ((beside if is_beside else spare / KEPT) / name).exists()
+
+    is_beside, exists = ranks.first(find)
+    folder = (beside if is_beside else spare / KEPT) / name
+    if not exists:
+        _write(source, recipe, folder, ranks)
+    return folder
+
+
+def _write(source: Source, recipe: Recipe, folder: Path, ranks: _Ranks) -> None:
+    parts: dict[int, _Part] = {}
+
+    def derive_own() -> dict[str, int]:
+        parts.update({part: _derive(source, recipe, part) for part in source.own_parts})
+        return {str(number): len(part.pairs) for number, part in parts.items()}
+
+    sizes = {int(x): size for own in ranks.gather(derive_own) for x, size in own.items()}
+    bounds = (0, *itertools.accumulate(sizes[part] for part in sorted(sizes)))
+    nothing = torch.empty(0, dtype=torch.int64)
+    sample = _assemble(source, recipe, 0, 0, nothing.view(3, 0))
+    schemes = [
+        {str(key): Scheme(tuple(x.shape[1:]), x.dtype) for key, x in columns}
+        for columns in (enumerate(sample.summaries), sample.edge_columns.items())
+    ]
+    nodes, edges = Entity(source.bounds, schemes[0]), Entity(bounds, schemes[1])
+    layout = dataclasses.replace(source.folder.layout, name=NAME, nodes=(nodes,), edges=(edges,))
+    # Under a name of its own, since another run may be deriving the same.
+    draft = folder.with_name(f"draft-{ranks.first(lambda: secrets.token_hex(8))}")
+    writer = FolderWriter(draft, layout)
+
+    def write_own() -> None:
+        writer.join(root)
+        for number, part in parts.items():
+            size, (start, stop) = source.num_nodes, source.bounds[number : number + 2]
+            indptr = torch.searchsorted(part.pairs, torch.arange(start, stop + 1) * size)
+            owned = Relation.from_csc(indptr, part.pairs % size, None, size)
+            writer.write_edges(number, 0, PartEdges(owned, nothing.view(3, 0)))
+            for name, values in part.edge_columns.items():
+                writer.write_feature(number, True, 0, name, [values])
+            for place, values in enumerate(part.summaries):
+                writer.write_feature(number, False, 0, str(place), [values])
+            path = writer.folder(number, "part_graph") / HELD_OUT
+            save_array(path, part.held_out.shape, torch.int64, [part.held_out])
+
+    with contextlib.ExitStack() as cleanup:
+        if ranks.is_first:
+            cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
+        with contextlib.ExitStack() as stack:
+            root = ranks.first(lambda: stack.enter_context(writer).root_name)
+            ranks.gather(writing(folder.parent.parent)(write_own))
+            ranks.first(writer.commit)
+        ranks.first(lambda: _put_in_place(draft, folder))
+
+
+def _put_in_place(draft: Path, folder: Path) -> None:
+    try:
+        draft.rename(folder)
+    except OSError:
+        if not folder.exists():
+            raise
+    with contextlib.suppress(OSError):  # Another run may be tidying up too.
+        kept = sorted(folder.parent.iterdir(), key=lambda path: path.stat().st_mtime)
+        for path in kept[:-_MOST_KEPT]:
+            # A draft may be in use, unless it is a day older than the newest folder.
+            if "draft" not in path.name or path.stat().st_mtime < kept[-1].stat().st_mtime - 86_400:
+                shutil.rmtree(path)
+
+
+def _derive(source: Source, recipe: Recipe, part: int) -> _Part:
+    start, stop = source.bounds[part : part + 2]
+    owned, halo = source.folder.edges(part, 0)
+    src, dst = owned.coo()
+    eids = torch.arange(len(src)) + source.folder.layout.edges[0].bounds[part]
+    edges = torch.cat([torch.stack([src.long(), dst.long() + start, eids]), halo.long()], 1)
+    return _assemble(source, recipe, start, stop, edges[:, edges[0] != edges[1]])
+
+
+def _assemble(source: Source, recipe: Recipe, start: int, stop: int, edges: Tensor) -> _Part:
+    """Return the messages into some nodes, from their edges' sources, ends and ids (3, K)."""
+    size, forward_types = source.num_nodes, recipe.num_types // 2
+    splits = _splits(source, recipe.seed, edges[:2].T)
+    is_held_out = (splits != TRAIN) & (start <= edges[1]) & (edges[1] < stop)
+    held_out = torch.cat([edges[:2, is_held_out].T, splits[is_held_out, None]], 1)
+    held_out = torch.from_numpy(np.unique(held_out.numpy(), axis=0))
+    src, dst, eids = edges if recipe.seed is None else edges[:, splits == TRAIN]
+    enters, leaves = ((start <= end) & (end < stop) for end in (dst, src))
+    pairs = torch.cat([(dst * size + src)[enters], (src * size + dst)[leaves]])
+    types = torch.zeros(len(src), dtype=torch.int32)
+    if recipe.relations and recipe.relation is not None:
+        places = places_in(recipe.relations, source.edges.names(recipe.relation))
+        types += places[source.edges.columns[recipe.relation][eids].long()].int() + 1
+    types = torch.cat([types[enters], types[leaves] + forward_types])
+    pairs, types = _sorted(pairs, types, recipe.num_types, size)
+    is_first = _starts_run(pairs)
+    is_kept = is_first | _starts_run(types) if recipe.is_typed else is_first
+    columns = {TYPE: types} if recipe.is_typed else {}
+    if recipe.has_links:
+        # Forward types sort first.
+        columns |= {IS_LINK: is_first & (types < forward_types), PAIR: pairs}
+    pairs = pairs[is_kept]
+    degrees = torch.searchsorted(pairs, torch.arange(start, stop + 1) * size).diff()
+    sides = [(dst[enters] - start, eids[enters]), (src[leaves] - start, eids[leaves])]
+    summaries = summarise(source.edges, recipe.summaries, sides, stop - start)
+    columns = {name: values[is_kept] for name, values in columns.items()}
+    return _Part(pairs, columns, [degrees[:, None], *summaries], held_out)
+
+
+def _sorted(pairs: Tensor, types: Tensor, num_types: int, size: int) -> tuple[Tensor, Tensor]:
+    if size * size * num_types >= 2**63:
+        order = torch.from_numpy(np.lexsort((types.numpy(), pairs.numpy())))
+        return pairs[order], types[order]
+    keys = pairs.mul_(num_types).add_(types)
+    keys.numpy().sort()
+    return keys // num_types, (keys % num_types).int()
+
+
+def _splits(source: Source, seed: int | None, ends: Tensor) -> Tensor:
+    """Return the split (M,) of pairs (M, 2), whatever their direction and numbering."""
+    splits = torch.full((len(ends),), TRAIN)
+    if seed is not None:
+        low, high = source.rows[ends].aminmax(dim=1)
+        draws = rng.random_uniform(rng.derive_key(0, seed, _STREAM), low, high)
+        draws *= max(source.edges.count / _FULL_SHARE_EDGES, 1)
+        splits[draws < _VALIDATION_SHARE + _TEST_SHARE] = TEST
+        splits[draws < _VALIDATION_SHARE] = VALIDATION
+    return splits
+
+
+def _starts_run(values: Tensor) -> Tensor:
+    return values.diff(prepend=values[:1] - 1) != 0
