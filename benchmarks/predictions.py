@@ -25,7 +25,9 @@ import khop
 
 
 def stratified(labels, seed):
-    _, tested = train_test_split(np.arange(len(labels)), test_size=0.3, stratify=labels, random_state=seed)
+    _, tested = train_test_split(
+        np.arange(len(labels)), test_size=0.3, stratify=labels, random_state=seed
+    )
     return np.where(np.isin(np.arange(len(labels)), tested), "test", "train")
 
 
@@ -35,7 +37,11 @@ def fitted(seed, **arguments):
     run = khop.fit(**arguments, seed=seed, verbose=False)
     seconds, found, results = time.perf_counter() - start, run.predict().to_pandas(), run.metrics
     key = f"test_{results['metric']}"
-    alone = {f"{name} alone": own[key] for name, own in results["candidates"].items() if name in ("sage", "trees")}
+    alone = {
+        f"{name} alone": own[key]
+        for name, own in results["candidates"].items()
+        if name in ("sage", "trees")
+    }
     return found[found["split"] == "test"], alone | {"seconds": seconds}
 
 
@@ -49,7 +55,9 @@ def binary_scores(name, truth, chances):
 def trees_on_means(nodes, edges, label, seed):
     """XGBoost on each node's features, and their means over one and two hops."""
     x = pd.get_dummies(nodes.drop(columns=["id", "split", label])).to_numpy(np.float32)
-    matrix = scipy.sparse.csr_array((np.ones(len(edges)), (edges["src"], edges["dst"])), (len(x),) * 2)
+    matrix = scipy.sparse.csr_array(
+        (np.ones(len(edges)), (edges["src"], edges["dst"])), (len(x),) * 2
+    )
     matrix = ((matrix + matrix.T) > 0).astype(np.float32)
     degrees = np.maximum(matrix.sum(1), 1)[:, None]
     near = matrix @ x / degrees
@@ -80,7 +88,9 @@ def published(data, seed):
     """Tolokers, on the published split ``seed + 1``."""
     nodes, edges = tolokers_tables(data)
     names = ["train", "val", "test"]
-    masks = [pd.read_csv(data / f"tolokers/splits_{x}.tsv", sep="\t")[str(seed + 1)] == 1 for x in names]
+    masks = [
+        pd.read_csv(data / f"tolokers/splits_{x}.tsv", sep="\t")[str(seed + 1)] == 1 for x in names
+    ]
     return anomalies(nodes.assign(split=np.select(masks, names, "")), edges, "banned", seed)
 
 
@@ -89,7 +99,9 @@ def amazon(data, seed):
     labels, features = stored["Label"].ravel().astype(int), stored["Attributes"]
     nodes = pd.DataFrame(scipy.sparse.csr_array(features).toarray()).add_prefix("x")
     nodes = nodes.assign(id=nodes.index, fraud=labels, split=stratified(labels, seed))
-    edges = pd.DataFrame(dict(zip(("src", "dst"), scipy.sparse.triu(stored["Network"]).nonzero(), strict=True)))
+    edges = pd.DataFrame(
+        dict(zip(("src", "dst"), scipy.sparse.triu(stored["Network"]).nonzero(), strict=True))
+    )
     return anomalies(nodes, edges, "fraud", seed)
 
 
@@ -98,7 +110,10 @@ def facebook(data, seed):
     edges, path = (data / f"musae_facebook/facebook_{name}.csv" for name in ("edges", "target"))
     found, scores = fitted(seed, edges=edges, nodes=path, label="page_type")
     nodes = pd.read_csv(path, keep_default_na=False)
-    x, is_test = TfidfVectorizer().fit_transform(nodes["page_name"]), nodes["id"].isin(found["id"]).to_numpy()
+    x, is_test = (
+        TfidfVectorizer().fit_transform(nodes["page_name"]),
+        nodes["id"].isin(found["id"]).to_numpy(),
+    )
     model = LogisticRegression(C=10, max_iter=500).fit(x[~is_test], nodes["page_type"][~is_test])
     truth = nodes["page_type"][is_test]
     ours = {"khop accuracy": metrics.accuracy_score(truth, found["prediction"])}
@@ -114,13 +129,24 @@ def bitcoin(data, seed):
     found, scores = fitted(seed, edges=edges, label="rating", label_kind="number", split="split")
     known, columns = edges["rating"].where(~is_test), []
     for end in ("src", "dst"):
-        sums, counts = (x.groupby(edges[end]).cumsum() - x for x in (known.fillna(0), known.notna().astype(int)))
+        sums, counts = (
+            x.groupby(edges[end]).cumsum() - x for x in (known.fillna(0), known.notna().astype(int))
+        )
         columns += [sums / counts, counts]
     x, truth = np.column_stack(columns), edges["rating"][is_test]
     for name in ("squared", "absolute"):
-        settings = {"objective": f"reg:{name}error", "max_depth": 4, "learning_rate": 0.05, "subsample": 0.8}
-        model = xgboost.XGBRegressor(n_estimators=300, **settings, random_state=seed).fit(x[~is_test], known[~is_test])
-        scores[f"XGBoost MAE, {name} loss"] = metrics.mean_absolute_error(truth, model.predict(x[is_test]))
+        settings = {
+            "objective": f"reg:{name}error",
+            "max_depth": 4,
+            "learning_rate": 0.05,
+            "subsample": 0.8,
+        }
+        model = xgboost.XGBRegressor(n_estimators=300, **settings, random_state=seed).fit(
+            x[~is_test], known[~is_test]
+        )
+        scores[f"XGBoost MAE, {name} loss"] = metrics.mean_absolute_error(
+            truth, model.predict(x[is_test])
+        )
     return {"khop MAE": metrics.mean_absolute_error(truth, found["prediction"])} | scores
 
 
@@ -135,7 +161,9 @@ def main():
     args = parser.parse_args()
     for name in args.cases:
         means = pd.DataFrame([CASES[name](args.data, seed) for seed in range(args.seeds)]).mean()
-        print(f"{name}:", ", ".join(f"{key} {value:.4g}" for key, value in means.items()), flush=True)
+        print(
+            f"{name}:", ", ".join(f"{key} {value:.4g}" for key, value in means.items()), flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from gpu.harness import counted_waits, gpu_path
 from khop.training import resident
 from khop.training.loop import Loop
 
-SMALL = "--hidden 4 --fanout 2 --device cuda"
+SMALL = "--hidden 4 --device cuda"
 pytestmark = pytest.mark.slow
 
 
@@ -29,13 +29,16 @@ def tiny(khop, tmp_path):
         ("--model gat --batch-size 16", True, 2),
         ("--model rgcn --batch-size 16 --embeddings", True, 2),
         ("--model sage --batch-size 16", False, 0),
-        ("--task link --batch-size 40", True, 3),
+        ("--task link --model sage --batch-size 40", True, 3),
+        ("--task edge --label kind --model sage --batch-size 30", True, 2),
+        ("--model sage", True, 0),
     ],
 )
 def test_no_step_waits(khop, tiny, gpu, monkeypatch, options, fits, most):
     found, train_epoch = [], Loop._train_epoch
 
     def counted(loop, *args):
+        loop._passes = 1
         with monkeypatch.context() as patch, counted_waits() as waits:
             patch.setattr(loop, "_catch_up", lambda: None)
             train_epoch(loop, *args)
@@ -50,13 +53,16 @@ def test_no_step_waits(khop, tiny, gpu, monkeypatch, options, fits, most):
     assert len(waits.loading) == most * steps, waits.loading
 
 
-@pytest.mark.parametrize("options", ["--model gat", "--task link --model rgcn", "--task link"])
+@pytest.mark.parametrize(
+    "options", ["--model auto", "--task link --model rgcn", "--task link --model gat"]
+)
 def test_sampling_there_changes_no_result(khop, people, monkeypatch, options):
-    train = f"train graph {SMALL} --batch-size 400 {options}"
+    train = f"train graph {SMALL} --fanout 2 --batch-size 400 {options}"
     with gpu_path(interpreted=False):
         khop(f"{train} --epochs 1 --out there")
         khop(f"{train} --epochs 2 --out there --resume")
         khop("predict there --device cuda --out predicted.csv --embeddings rows.csv")
+        khop(f"explain there 007 {'7' * ('link' in options)} --device cuda --top 1")
         monkeypatch.setattr(resident, "_MOST_SHARE", 0)
         khop(f"{train} --epochs 2 --out here")
     there, here = (

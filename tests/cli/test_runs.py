@@ -11,8 +11,9 @@ import pytest
 import safetensors.torch
 import torch
 
-from khop.training import loop
+from khop.training import labels, loop, message_files, view
 from khop.training.splits import TEST
+from khop.training.tasks import LinkTask, labelled, links
 
 
 def rows_of(path):
@@ -27,7 +28,7 @@ def metrics_of(run):
 @pytest.mark.parametrize("model", ["sage", "gat", "rgcn"])
 def test_classes_are_predicted_under_the_users_names(khop, people, model):
     printed = khop(f"train graph --out run --model {model} --epochs 3").out
-    assert "height, tall" in printed and "name (ids or free text)" in printed
+    assert "height, tall, name" in printed and "kind of its edges" in printed
     khop("predict run --out found.parquet --embeddings vectors.parquet")
     found = pyarrow.parquet.read_table("found.parquet").to_pylist()
     assert [row["id"] for row in found] == people.ids
@@ -73,36 +74,38 @@ def test_new_links_are_predicted_also_from_another_partition(khop, people):
 
 
 def test_no_block_holds_a_link_that_is_predicted_or_held_out(khop, people, monkeypatch):
-    losses, seen = tasks.LinkTask.losses, []
+    losses, seen = LinkTask.losses, []
 
-    def checked(task, learner, batch):
-        _, links, _, blocks = batch
-        hidden = torch.stack([links.ndata["_ID"][end] for end in links.edges()], 1).tolist()
-        hidden += torch.cat(list(learner.messages.held_out.values())).tolist()
+    def checked(task, network, batch):
+        _, pairs, _, blocks = batch
+        hidden = torch.stack([pairs.ndata["_ID"][end] for end in pairs.edges()], 1).tolist()
+        hidden += torch.cat(list(task.view.messages.held_out.values())).tolist()
         for block in blocks:
             src, dst = block.edges()
             ends = torch.stack([block.srcdata["_ID"][src], block.dstdata["_ID"][dst]], 1).tolist()
             seen.append({*map(frozenset, ends)} & {*map(frozenset, hidden)})
-        return losses(task, learner, batch)
+        return losses(task, network, batch)
 
-    monkeypatch.setattr(tasks.LinkTask, "losses", checked)
+    monkeypatch.setattr(LinkTask, "losses", checked)
     khop("train graph --task link --model rgcn --fanout 100 --out run --epochs 1")
     assert len(seen) > 20 and not any(seen)
 
 
 def test_the_mrr_is_that_of_the_scores(khop, people, monkeypatch):
-    score, expected = tasks.LinkTask.score, []
+    outcomes, expected = LinkTask.outcomes, []
 
-    def checked(task, learner, h, split):
+    def checked(task, network, split):
         if split == TEST:
-            leaving, entering = tasks.link_ends(learner.network, h[:])
-            for src, dst in learner.messages.held_out[TEST].tolist():
+            leaving, entering = links.link_ends(
+                network, network.represent(task.view)(torch.arange(300))
+            )
+            for src, dst in task.view.messages.held_out[TEST].tolist():
                 scores, name = entering @ leaving[src], people.ids[src]
                 is_rival = [to != name and (name, to) not in people.links for to in people.ids]
                 expected.append(1 / (1 + int((scores[is_rival] > scores[dst]).sum())))
-        return score(task, learner, h, split)
+        return outcomes(task, network, split)
 
-    monkeypatch.setattr(tasks.LinkTask, "score", checked)
+    monkeypatch.setattr(LinkTask, "outcomes", checked)
     khop("train graph --task link --out run --epochs 1")
     assert metrics_of("run")["test_mrr"] == pytest.approx(sum(expected) / len(expected))
 
@@ -144,7 +147,7 @@ def test_nothing_is_overwritten_unasked(khop, people):
     assert "--overwrite" in khop("predict run --out found.csv", 1).err
     assert "--overwrite" in khop("import --edges edges.csv --out graph", 1).err
     assert "colour" in khop("train graph --out run --overwrite --label colour", 1).err
-    assert "--model sage" in khop("train graph --out run --resume --model gat", 1).err
+    assert "--model auto" in khop("train graph --out run --resume --model gat", 1).err
     khop("import --edges edges.csv --out other")
     assert "not hold the graph" in khop("train other --out run --resume", 1).err
     assert pathlib.Path("run/weights.safetensors").read_bytes() == before
@@ -177,6 +180,9 @@ def test_a_run_of_version_1_predicts_and_resumes(khop, tmp_path):
     for found, expected in zip(rows_of("found.csv"), rows_of("expected.csv"), strict=True):
         assert (found["id"], found["split"]) == (expected["id"], expected["split"])
         assert float(found["score_odd"]) == pytest.approx(float(expected["score_odd"]), abs=1e-4)
+    khop("train graph --out run --resume --epochs 2")
+    khop("predict run --out again.csv")
+    assert rows_of("again.csv") == rows_of("found.csv")
     khop("train graph --out run --resume --epochs 3")
     assert metrics_of("run")["epochs"] == 3
 
@@ -184,15 +190,17 @@ def test_a_run_of_version_1_predicts_and_resumes(khop, tmp_path):
 @pytest.mark.parametrize("task", ["node", "link"])
 def test_work_in_small_pieces_gives_the_same_answers(khop, people, monkeypatch, task):
     def answers(run):
-        khop(f"train graph --task {task} --out {run} --epochs 1")
+        khop(f"train graph --task {task} --model sage --out {run} --epochs 1")
         khop(f"predict {run} --out {run}.parquet --embeddings {run}-rows.parquet")
         files = (f"{run}.parquet", f"{run}-rows.parquet")
         return [column for file in files for column in pyarrow.parquet.read_table(file).columns]
 
     whole = answers("whole")
-    for module in (learner, predict, tasks):
-        monkeypatch.setattr(module, "_PIECE_ROWS", 17)
-    monkeypatch.setattr(predict, "_PIECE_SCORES", 5000)
+    for module in (labelled, links):
+        monkeypatch.setattr(module, "PIECE_ROWS", 17)
+    monkeypatch.setattr(view, "_PIECE_ROWS", 17)
+    monkeypatch.setattr(view, "_MOST_WHOLE_EDGES", 0)
+    monkeypatch.setattr(links, "_PIECE_SCORES", 5000)
     for found, wanted in zip(answers("pieces"), whole, strict=True):
         assert found.to_pylist() == pytest.approx(wanted.to_pylist(), abs=1e-4)
     scores = {key: value for key, value in metrics_of("whole").items() if key.startswith("test")}
@@ -200,19 +208,28 @@ def test_work_in_small_pieces_gives_the_same_answers(khop, people, monkeypatch, 
 
 
 def test_large_runs_leave_out_class_scores_and_hold_out_fewer_links(khop, people, monkeypatch):
-    def count_held_out(task, model, h, split):
-        counts.append(len(model.messages.held_out[split]))
-        return 0.0
-
-    monkeypatch.setattr(predict, "_MOST_SCORED_CLASSES", 2)
-    monkeypatch.setattr(columns, "_SAMPLE_ROWS", 200)
-    assert "height, tall" in khop("train graph --out classes --epochs 1").out
+    monkeypatch.setattr(labels, "MOST_SCORED", 2)
+    khop("train graph --out classes --epochs 1 --model sage")
     khop("predict classes --out found.csv")
-    assert list(rows_of("found.csv")[0]) == ["id", "prediction", "score", "label", "split"]
-    counts = []
-    monkeypatch.setattr(tasks.LinkTask, "score", count_held_out)
-    khop("train graph --task link --out small --epochs 1")
-    usual = counts[-1]
-    monkeypatch.setattr(messages, "_FULL_SHARE_EDGES", 300)
-    khop("train graph --task link --out large --epochs 1")
-    assert 0 < counts[-1] < usual / 2
+    found = rows_of("found.csv")
+    assert list(found[0]) == ["id", "prediction", "score", "label", "split"]
+    tested = [row["prediction"] == row["label"] for row in found if row["split"] == "test"]
+    assert metrics_of("classes")["test_accuracy"] == pytest.approx(sum(tested) / len(tested))
+    khop("train graph --task link --out small --epochs 1 --batch-size 999")
+    monkeypatch.setattr(message_files, "_FULL_SHARE_EDGES", 300)
+    shutil.rmtree(f"graph/{message_files.KEPT}")
+    khop("train graph --task link --out large --epochs 1 --batch-size 999")
+    small, large = (metrics_of(run)["split_sizes"]["test"] for run in ("small", "large"))
+    assert 0 < large < small / 2
+
+
+def test_a_prediction_is_explained_as_a_table_and_a_picture(khop, people):
+    khop("train graph --out run --epochs 1 --model sage")
+    printed = khop("explain run =cmd() --out why.csv --top 3").out
+    assert "=cmd(): what adds to the probability of" in printed
+    assert {row["kind"] for row in rows_of("why.csv")} >= {"neighbour"}
+    assert pathlib.Path("run/explanation.png").read_bytes().startswith(b"\x89PNG")
+    assert "no node 'nobody'" in khop("explain run nobody", 1).err
+    assert "one id" in khop("explain run 007 7", 1).err
+    khop("predict run --out one.csv --id 007")
+    assert [row["id"] for row in rows_of("one.csv")] == ["007"]

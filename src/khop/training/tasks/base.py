@@ -110,7 +110,7 @@ class Task(abc.ABC):
     def prepare(self, targets: Targets | None, cooperative: bool) -> None:
         """Get ready to train."""
 
-    def calibrate(self, network: Network) -> None:
+    def calibrate(self, network: Network) -> None:  # noqa: B027
         """Fit what a new head takes from the data."""
 
     def remembered(self) -> dict[str, Tensor]:
