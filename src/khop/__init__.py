@@ -45,6 +45,8 @@ _LAZY_PACKAGES = (
     "tables",
 )
 _LAZY_NAMES = {
+    "ExportedModel": "exporting",
+    "export": "exporting",
     "knn_graph": "geometry",
     "load_graphs": "io",
     "metis_partition_assignment": "partition",

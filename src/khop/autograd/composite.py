@@ -11,7 +11,8 @@ from torch import Tensor
 
 from khop.autograd.launch import count_at
 from khop.kernels.reference import spmm_extreme
-from khop.kernels.reference._shared import combine, rows_at, sum_by, widened
+from khop.kernels.reference._shared import combine, rows_at, sum_by, sum_dtype, widened
+from khop.runtime.watchers import hides_values, is_recording, is_symbolic
 from khop.structure import Relation
 
 
@@ -36,14 +37,31 @@ def select_messages(
 ) -> Tensor:
     """Return the values of ``launch.select_messages``. The lowest edge id wins a tie."""
     sent, dtype = _messages(relation, op, node, "u", edge)
+    how, loser = ("amax", -math.inf) if largest else ("amin", math.inf)
+    if hides_values() and not torch.is_grad_enabled():
+        # In a program for inference, it does not matter who wins.
+        values = _extreme_at(relation, "v", sent, how, loser)
+    else:
+        values = _winning(relation, sent, how, loser)
+    if finite:
+        values = values.masked_fill(values.isinf(), 0)
+    elif is_symbolic(relation.num_edges):
+        values = values.masked_fill(lacks_edges(relation), 0)
+    return values.to(dtype)
+
+
+def lacks_edges(relation: Relation) -> Tensor:
+    """Return a tensor () that says whether there is no edge, for a number that is left open."""
+    return torch.full((), relation.num_edges, dtype=torch.int64, device=relation.device) == 0
+
+
+def _winning(relation: Relation, sent: Tensor, how: str, loser: float) -> Tensor:
     known, count = sent.detach(), relation.num_edges
-    loser = -math.inf if largest else math.inf
-    best = _extreme_at(relation, "v", known, "amax" if largest else "amin", loser)
+    best = _extreme_at(relation, "v", known, how, loser)
     wins = (known == _on_edges(relation, best, "v")) | known.isnan()
     eids = _by_row(torch.arange(count, device=sent.device), sent)
     winners = _extreme_at(relation, "v", torch.where(wins, eids, count), "amin", count)
-    values = torch.cat([sent, sent.new_full((1, *sent.shape[1:]), loser)]).gather(0, winners)
-    return (values.masked_fill(values.isinf(), 0) if finite else values).to(dtype)
+    return torch.cat([sent, sent.new_full((1, *sent.shape[1:]), loser)]).gather(0, winners)
 
 
 def route_winners(
@@ -95,13 +113,22 @@ def _on_edges(relation: Relation, values: Tensor, at: str) -> Tensor:
 
 
 def _sum_at(relation: Relation, at: str, sent: Tensor) -> Tensor:
-    return sum_by(relation.coo()[at == "v"], sent, count_at(relation, at))
+    if not is_recording():
+        return sum_by(relation.coo()[at == "v"], sent, count_at(relation, at))
+    # In one piece, whatever the size. And not by `index_add`: ONNX Runtime runs that on several
+    # threads, which lose each other's terms where edges share a node.
+    wide = sent.to(sum_dtype(sent))
+    total = wide.new_zeros((count_at(relation, at), *sent.shape[1:]))
+    return total.scatter_add(0, _rows_for(relation, at, sent), wide).to(sent.dtype)
 
 
 def _extreme_at(relation: Relation, at: str, sent: Tensor, how: str, start: float) -> Tensor:
-    rows = _by_row(relation.coo()[at == "v"].long(), sent).expand_as(sent)
     initial = sent.new_full((count_at(relation, at), *sent.shape[1:]), start)
-    return initial.scatter_reduce(0, rows, sent, how)
+    return initial.scatter_reduce(0, _rows_for(relation, at, sent), sent, how)
+
+
+def _rows_for(relation: Relation, at: str, sent: Tensor) -> Tensor:
+    return _by_row(relation.coo()[at == "v"].long(), sent).expand_as(sent)
 
 
 def _by_row(values: Tensor, like: Tensor) -> Tensor:

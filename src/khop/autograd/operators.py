@@ -13,6 +13,7 @@ from khop.autograd.functions import (
 from khop.autograd.launch import count_at
 from khop.errors import DGLError
 from khop.kernels.reference._shared import combine, widened
+from khop.runtime.watchers import is_symbolic
 from khop.structure import Relation
 
 BINARY = ("add", "sub", "mul", "div", "dot")
@@ -56,7 +57,7 @@ def spmm(
     if reduce in ("sum", "mean"):
         return rounded(sum_messages(relation, "v", op, node, edge, reduce == "mean"), narrow)
     if reduce in ("max", "min"):
-        finite = finite or relation.num_edges == 0
+        finite = finite or (not is_symbolic(relation.num_edges) and relation.num_edges == 0)
         return rounded(select_messages(relation, op, node, edge, reduce == "max", finite), narrow)
     raise DGLError(f"Unknown reducer {reduce!r}: use sum, mean, max or min.")
 

@@ -1,5 +1,7 @@
 """Matrix products with one weight matrix per type, differentiable any number of times."""
 
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +12,7 @@ from khop.autograd.operators import FLOATS, autocast
 from khop.errors import DGLError
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference import typed_matmul as reference
-from khop.runtime.watchers import is_transformed
+from khop.runtime.watchers import is_recording, is_transformed
 from khop.structure import index_dtype
 from khop.structure.ids import copied
 
@@ -25,15 +27,32 @@ class Segments(NamedTuple):
     rows: Tensor | None
     """A permutation of the rows, or ``None`` if they are in order already."""
 
-    @classmethod
-    def of_types(cls, types: Tensor, num_types: int) -> "Segments":
-        """Group rows by their ``types`` (N,), which are in [0, num_types)."""
-        ids = copied(types, index_dtype(num_types, types.shape[0]))
-        indptr, _, rows = kernels.compress_edges(ids, ids, num_types)
-        return cls(indptr, rows)
+
+Grouping = Segments | Tensor
+"""Segments or, in a program that is being recorded, just each row's type (N,)."""
 
 
-def typed_matmul(segments: Segments, x: Tensor, weights: Tensor) -> Tensor:
+def grouped_by_type(types: Tensor, num_types: int) -> Grouping:
+    """Group rows by their ``types`` (N,), which are in [0, num_types)."""
+    if is_recording():
+        return types
+    ids = copied(types, index_dtype(num_types, types.shape[0]))
+    indptr, _, rows = kernels.compress_edges(ids, ids, num_types)
+    return Segments(indptr, rows)
+
+
+def map_by_type(types: Tensor, x: Tensor, maps: Iterable[Callable[[Tensor], Tensor]]) -> Tensor:
+    """Apply to each row of ``x`` (N, I) the map of its type (N,), without reading any value."""
+    ids, parts = [], []
+    for kind, function in enumerate(maps):
+        ids.append((types == kind).nonzero()[:, 0])
+        parts.append(function(x.index_select(0, ids[-1])))
+    order = torch.cat(ids)
+    steps = torch.arange(order.shape[0], device=x.device)
+    return torch.cat(parts).index_select(0, order.new_zeros(x.shape[0]).scatter(0, order, steps))
+
+
+def typed_matmul(segments: Grouping, x: Tensor, weights: Tensor) -> Tensor:
     """Multiply each row of ``x`` (N, B * I) by the matrix of its type, giving (N, B * O).
 
     ``weights`` (T, B, I, O) holds the B diagonal blocks of each matrix. The caller checks shapes.
@@ -44,7 +63,14 @@ def typed_matmul(segments: Segments, x: Tensor, weights: Tensor) -> Tensor:
             "The rows and the weights must share a floating dtype and a device, but are "
             f"{x.dtype} on {x.device} and {weights.dtype} on {weights.device}."
         )
-    return _multiply(segments, x, weights)
+    if isinstance(segments, Segments):
+        return _multiply(segments, x, weights)
+    count, blocks, depth, width = weights.shape
+    if blocks != 1:
+        diagonal = torch.eye(blocks, dtype=x.dtype, device=x.device)
+        weights = weights[:, :, :, None] * diagonal[:, None, :, None]
+    matrices = weights.reshape(count, blocks * depth, blocks * width).unbind()
+    return map_by_type(segments, x, [functools.partial(torch.mm, mat2=each) for each in matrices])
 
 
 def _multiply(segments: Segments, x: Tensor, weights: Tensor) -> Tensor:

@@ -9,7 +9,9 @@ from torch import Tensor
 from khop.convert.joining import as_tensor
 from khop.core import DGLGraph, Frame, contents
 from khop.errors import DGLError
+from khop.runtime.watchers import hides_values
 from khop.structure import Relation, index_dtype
+from khop.structure.runs import runs_relation
 
 
 class Rows(NamedTuple):
@@ -27,8 +29,8 @@ class Rows(NamedTuple):
     def membership(self) -> Relation:
         """Return the relation whose edge i leads from row i to its member."""
         total, device = self.frame.num_rows, self.sizes.device
-        if torch.compiler.is_dynamo_compiling():
-            return _traced_membership(self.sizes, total)
+        if torch.compiler.is_dynamo_compiling() or hides_values():
+            return runs_relation(self.sizes, total, "The batch sizes")
 
         def build() -> Relation:
             dtype = index_dtype(total, len(self.sizes))
@@ -64,12 +66,3 @@ def checked_sizes(sizes: Tensor, total: int, what: str) -> list[int]:
     if sum(counts) != total:
         raise DGLError(f"The batch's {what} counts sum to {sum(counts)}, but there are {total}.")
     return counts
-
-
-def _traced_membership(sizes: Tensor, total: int) -> Relation:
-    """Build the relation without reading a value; it is in range even if the sizes are wrong."""
-    fitting = (sizes.sum() == total) & (sizes >= 0).all()
-    torch._assert_async(fitting, "The batch sizes do not sum to the number of rows.")
-    rows = torch.arange(total, device=sizes.device)
-    members = torch.searchsorted(sizes.cumsum(0), rows, right=True).clamp(max=len(sizes) - 1)
-    return Relation.from_coo(rows, members, total, len(sizes))

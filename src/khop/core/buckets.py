@@ -43,6 +43,10 @@ def reduce_by_degree(
     node_ids: Tensor,
 ) -> dict[str, Tensor]:
     """Reduce ``messages`` (E, ...) to values (num_dst, ...); nodes without any are initialized."""
+    relation.require_known_edges(
+        f"The reducer {getattr(reducer, '__name__', reducer)!r} is called once for each in-degree",
+        "Use a built-in reducer, after edge_softmax if need be.",
+    )
     plan = relation.cached("buckets", lambda: _plan(relation))
     if not plan.nodes:
         return {}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLError
+from khop.runtime.watchers import hides_values
 from khop.structure import Relation
 from khop.structure.checked import checked_relation
 from khop.structure.ids import ID_DTYPES, check_idtype, id_limit, to_integers
@@ -25,6 +26,8 @@ class EdgeData(NamedTuple):
     num_dst: int
     tensor_dtype: torch.dtype | None
     """The id type, if the caller gave tensors."""
+    is_unread: bool = False
+    """Whether a tracer hides the ids, so that they have not told how many nodes there are."""
 
     def relation(self, num_src: int, num_dst: int, device: torch.device) -> Relation:
         """Check and copy the arrays into a relation with at least the nodes called for."""
@@ -34,7 +37,8 @@ class EdgeData(NamedTuple):
             first = torch.cat([first, first[-1:].expand(missing)])
         eids = None if eids is None else eids.to(device)
         is_coo = self.layout == "coo"
-        built = checked_relation(self.layout, first, second, eids, num_src, num_dst, True, is_coo)
+        in_range = is_coo and not self.is_unread
+        built = checked_relation(self.layout, first, second, eids, num_src, num_dst, True, in_range)
         built.ids_omitted = not is_coo and eids is None
         return built
 
@@ -68,6 +72,17 @@ def read_edges(data: Any) -> EdgeData:
         edges = read_edges([(rank[u], rank[v]) for u, v in data.to_directed().edges()])
         return edges._replace(num_src=len(rank), num_dst=len(rank))
     raise DGLError(f"Edges must be a tuple (sources, destinations), not {type(data).__name__}.")
+
+
+def read_counted_edges(data: Any, *counts: Any) -> EdgeData:
+    """Do as ``read_edges``. Given all ``counts`` of nodes, a tracer need not show the ids."""
+    is_pair = isinstance(data, tuple) and len(data) == 2
+    if not (hides_values() and is_pair and all(isinstance(ends, Tensor) for ends in data)):
+        return read_edges(data)
+    if any(count is None for count in counts):
+        raise DGLError("A graph that is built in a traced program needs its numbers of nodes.")
+    src, dst = to_integers(data[0], "sources"), to_integers(data[1], "destinations")
+    return EdgeData("coo", src, dst, None, 0, 0, src.dtype, is_unread=True)
 
 
 def _from_arrays(layout: str, arrays: Any) -> EdgeData:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from khop import autograd
 from khop.autograd import across
+from khop.autograd.composite import lacks_edges
 from khop.core.buckets import call_udf, reduce_by_degree
 from khop.core.builtins import BuiltinMessage, BuiltinReducer
 from khop.core.edge_frames import EdgeFrame, EndFrame
@@ -18,6 +19,7 @@ from khop.core.names import NID, CanonicalEtype
 from khop.core.udf import EdgeBatch, NodeBatch
 from khop.errors import DGLError
 from khop.fusion import call as fusion
+from khop.runtime.watchers import is_symbolic
 from khop.structure import Relation
 from khop.structure.tracing import copy_ends
 
@@ -187,6 +189,20 @@ def send_all(flows: list[Flow], message: MessageFunction) -> list[Mapping[str, T
             jobs = [(flow.relation, *flow._operands(message)) for flow in flows]
             return [{message.out_field: x} for x in across.sddmm_across(jobs, *operator)]
     return [flow.send(message) for flow in flows]
+
+
+def receive_all(
+    flows: list[Flow], message: MessageFunction, reducer: BuiltinReducer
+) -> list[Mapping[str, Tensor]]:
+    """Return what ``flows`` deliver, without the zeros that one with no edges gives as its max."""
+    if not any(is_symbolic(flow.relation.num_edges) for flow in flows):
+        flows = [flow for flow in flows if flow.relation.num_edges] or flows[:1]
+        return [flow.receive(message, reducer) for flow in flows]
+    key, neutral = reducer.out_field, {"max": -torch.inf, "min": torch.inf}.get(reducer.name, 0)
+    return [
+        {key: flow.receive(message, reducer)[key].masked_fill(lacks_edges(flow.relation), neutral)}
+        for flow in flows
+    ]
 
 
 def is_extreme(reducer: Any) -> bool:

@@ -14,6 +14,7 @@ from khop.core.frame import Frame
 from khop.core.names import Etype
 from khop.core.schema import Schema
 from khop.errors import DGLError
+from khop.runtime.watchers import is_symbolic
 from khop.structure import Relation, as_ids
 from khop.structure.ids import INT32_MAX
 from khop.structure.relation import FORMATS
@@ -186,6 +187,7 @@ def check_fits(
 ) -> None:
     """Raise if some type has more nodes or edges than ``idtype`` can number."""
     if idtype == torch.int32:
-        largest = max([*num_nodes, *[relation.num_edges for relation in relations]])
+        sizes = [*num_nodes, *[relation.num_edges for relation in relations]]
+        largest = max([0, *[size for size in sizes if not is_symbolic(size)]])
         if largest > INT32_MAX:
             raise DGLError(f"{largest} nodes or edges are too many for int32 ids; use int64.")

@@ -14,6 +14,7 @@ from khop.core.flow import (
     NodeFunction,
     ReduceFunction,
     is_extreme,
+    receive_all,
     send_all,
     without_infinities,
 )
@@ -247,9 +248,7 @@ class MessagingMethods(MutationMethods):
             incoming.setdefault(self._contents.schema.ends[type_id][1], []).append(flow)
         delivered = {}
         for node_type, flows in incoming.items():
-            # The zeros of a relation without edges must not compete in a max or min.
-            flows = [flow for flow in flows if flow.relation.num_edges] or flows[:1]
-            features = merged([flow.receive(message, reducer) for flow in flows], reducer.name)
+            features = merged(receive_all(flows, message, reducer), reducer.name)
             delivered[node_type] = without_infinities(features) if is_extreme(reducer) else features
         for node_type, features in delivered.items():
             if update is not None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from khop.core import DGLGraph, contents
 from khop.errors import DGLError
+from khop.runtime.watchers import assert_none, hides_values
 from khop.structure import Relation, relation_op
 from khop.structure.tracing import Sizes
 
@@ -169,7 +170,11 @@ class NeedsInEdges(nn.Module):
             return result
         if torch.compiler.is_dynamo_compiling():
             return result + _zero_if_all_receive(relation, _name(self)).to(result.dtype)
-        _check_all_receive(relation, _name(self))
+        if relation.is_traced and hides_values():
+            message = f"{_name(self)} has no valid result for 0-in-degree nodes."
+            assert_none(relation.degrees(False) == 0, message)
+        else:
+            _check_all_receive(relation, _name(self))
         return result
 
 

@@ -49,7 +49,8 @@ def projects_first(
 
     Edge ``weights`` with a value per feature fix the order: they multiply the narrower side.
     """
-    if torch.compiler.is_dynamo_compiling() or not is_scalar_per_edge(weights):
+    is_open = torch.compiler.is_dynamo_compiling() or watchers.is_symbolic(relation.num_edges)
+    if is_open or not is_scalar_per_edge(weights):
         return in_width > out_width
     extra_products = (relation.num_src - relation.num_dst) * in_width * out_width
     return extra_products < EDGE_COST * relation.num_edges * (in_width - out_width)
@@ -90,6 +91,7 @@ def sum_of_products(pairs: Sequence[tuple[Tensor, Tensor]], bias: Tensor | None 
 def _is_large_and_ordinary(values: Tensor, weight: Tensor) -> bool:
     return (
         not torch.compiler.is_dynamo_compiling()
+        and not watchers.is_symbolic(values.shape[0])
         and values.shape[0] * max(weight.shape) >= _LARGE
         and values.ndim == 2
         and values.is_cpu

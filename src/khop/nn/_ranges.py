@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLError
+from khop.runtime.watchers import assert_none, hides_values
 from khop.structure.ids import ID_DTYPES
 
 
@@ -30,6 +31,9 @@ def check_integers(owner: object, name: str, values: Any) -> None:
 def check_ids(owner: object, name: str, ids: Tensor, stop: int, start: int = 0) -> None:
     """Raise unless ``ids``, of any shape, are in [start, stop). Compiled look-ups check theirs."""
     check_integers(owner, name, ids)
+    if hides_values():
+        message = f"{type(owner).__name__} expects {name} from {start} to {stop - 1}."
+        return assert_none((ids < start) | (ids >= stop), message)
     if torch.compiler.is_dynamo_compiling() or not ids.numel():
         return
     low, high = map(int, torch.aminmax(ids))

@@ -137,7 +137,9 @@ def _softmax_across_relations(graph: DGLGraph, logits: Mapping[Any, Tensor], ove
         raise DGLError(f"The logits of all relations need one row shape and dtype, not {kinds}.")
     rivals, parts = torch.cat(ends), [scores[type_id] for type_id in type_ids]
     joint = Relation.from_coo(rivals, rivals, starts[-1], starts[-1])
-    weights = autograd.edge_softmax(joint, torch.cat(parts)).split([len(part) for part in parts])
+    weights = autograd.edge_softmax(joint, torch.cat(parts)).split(
+        [part.shape[0] for part in parts]
+    )
     return {schema.etypes[type_id]: part for type_id, part in zip(type_ids, weights, strict=True)}
 
 

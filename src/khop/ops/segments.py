@@ -5,7 +5,9 @@ from torch import Tensor
 
 from khop import autograd
 from khop.errors import DGLError
+from khop.runtime.watchers import is_recording
 from khop.structure import Relation, as_ids
+from khop.structure.runs import runs_relation
 
 __all__ = ["segment_reduce", "segment_softmax"]
 
@@ -16,6 +18,8 @@ def segment_relation(seglen: Tensor, value: Tensor) -> Relation:
         raise DGLError('"value" must be a tensor with a row for each item.')
     count = value.shape[0]
     lengths = as_ids(seglen, "seglen", None).to(value.device)
+    if is_recording():
+        return runs_relation(lengths, count, "The segment lengths")
     indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
     if len(lengths) and not 0 <= int(lengths.min()) <= int(lengths.max()) <= count:
         raise DGLError(f"Segment lengths must be between 0 and the number of rows, {count}.")

@@ -3,9 +3,12 @@
 import torch
 from torch import Tensor
 
-from khop.autograd.typed_matmul import Segments, typed_matmul
+from khop.autograd.typed_matmul import Segments, grouped_by_type, typed_matmul
 from khop.errors import DGLError
+from khop.runtime.watchers import is_recording
 from khop.structure import as_ids
+from khop.structure.runs import runs_relation
+from khop.structure.tracing import copy_ends
 
 __all__ = ["gather_mm", "segment_mm"]
 
@@ -26,12 +29,19 @@ def segment_mm(a: Tensor, b: Tensor, seglen_a: Tensor) -> Tensor:
     lengths = as_ids(seglen_a, "seglen_a", None)
     if len(lengths) != len(b):
         raise DGLError(f'"seglen_a" has {len(lengths)} lengths, but "b" has {len(b)} matrices.')
+    if is_recording():
+        return _recorded_segment_mm(a, b, lengths.to(a.device))
     if len(wrong := lengths[(lengths < 0) | (lengths > len(a))]):
         raise DGLError(f'"seglen_a" holds the length {int(wrong[0])}, but "a" has {len(a)} rows.')
     indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
     if indptr[-1] != len(a):
         raise DGLError(f'"seglen_a" sums to {int(indptr[-1])}, but "a" has {len(a)} rows.')
     return typed_matmul(Segments(indptr.to(a.device), None), a, b.unsqueeze(1))
+
+
+def _recorded_segment_mm(a: Tensor, b: Tensor, lengths: Tensor) -> Tensor:
+    types = copy_ends(runs_relation(lengths, a.shape[0], "The segment lengths"), False, torch.int64)
+    return typed_matmul(types, a, b.unsqueeze(1))
 
 
 def gather_mm(a: Tensor, b: Tensor, *, idx_b: Tensor) -> Tensor:
@@ -48,9 +58,9 @@ def gather_mm(a: Tensor, b: Tensor, *, idx_b: Tensor) -> Tensor:
         return torch.compiler.disable(gather_mm)(a, b, idx_b=idx_b)
     _check_operands(a, b)
     types = as_ids(idx_b, "idx_b", len(b)).to(a.device)
-    if len(types) != len(a):
+    if types.shape[0] != a.shape[0]:
         raise DGLError(f'"idx_b" has {len(types)} entries, but "a" has {len(a)} rows.')
-    return typed_matmul(Segments.of_types(types, len(b)), a, b.unsqueeze(1))
+    return typed_matmul(grouped_by_type(types, len(b)), a, b.unsqueeze(1))
 
 
 def _check_operands(a: Tensor, b: Tensor) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from khop.errors import DGLError
+from khop.runtime.watchers import is_symbolic
 
 
 def _installed_bytes() -> int:
@@ -47,7 +48,7 @@ def fits_in_memory(num_bytes: int) -> bool:
 
 def require_memory(num_bytes: int, what: str, count: int) -> None:
     """Raise if ``count`` of ``what``, taking ``num_bytes`` in all, cannot fit in memory."""
-    if num_bytes > _PHYSICAL_BYTES:
+    if not is_symbolic(num_bytes) and num_bytes > _PHYSICAL_BYTES:
         raise DGLError(
             f"{count} {what} need {num_bytes / 2**30:,.1f} GiB, "
             f"but this machine or container has {_PHYSICAL_BYTES / 2**30:,.1f} GiB of memory."

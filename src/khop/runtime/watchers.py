@@ -43,7 +43,7 @@ def is_transformed(*values: Any) -> bool:
     """
     if is_dynamo_compiling():
         return False
-    if _are_functorch_transforms_active() or is_recording():
+    if _are_functorch_transforms_active() or _is_tracing() or _is_in_tracing_mode():
         return True
     for value in values:
         if isinstance(value, Tensor) and (
@@ -62,11 +62,27 @@ def is_transformed(*values: Any) -> bool:
 
 def is_recording() -> bool:
     """Say whether ``torch.jit.trace``, ``make_fx``, ``torch.export`` or fake tensors are active."""
-    has_modes = count_modes() or _python_dispatch._is_in_torch_dispatch_mode
-    return _is_tracing() or bool(has_modes and _has_tracing_mode())
+    return not is_dynamo_compiling() and (_is_tracing() or _is_in_tracing_mode())
 
 
-def _has_tracing_mode() -> bool:
+def hides_values() -> bool:
+    """Say whether a tracer other than ``torch.compile`` forbids reading a tensor's values."""
+    return not is_dynamo_compiling() and _is_in_tracing_mode()
+
+
+def is_symbolic(size: Any) -> bool:
+    """Say whether ``size`` is left open by a tracer. Comparing it would tie the program down."""
+    return type(size) is torch.SymInt
+
+
+def assert_none(wrong: Tensor, message: str) -> None:
+    """Make the program that is being traced fail with ``message`` if any of ``wrong`` is true."""
+    torch._assert_async(wrong.flatten().long().sum() == 0, message)
+
+
+def _is_in_tracing_mode() -> bool:
+    if not (count_modes() or _python_dispatch._is_in_torch_dispatch_mode):
+        return False
     return torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch) or any(
         torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES
     )

@@ -3,16 +3,20 @@
 import operator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from khop import kernels
 from khop.errors import DGLError
+from khop.runtime.watchers import is_symbolic
 from khop.structure.ids import check_range, copied, index_dtype
 from khop.structure.relation import FORMATS, Relation
 
 
 def as_count(value: Any, name: str) -> int:
     """Return ``value``, which may be a NumPy or tensor scalar, as a non-negative int."""
+    if is_symbolic(value) or (isinstance(value, Tensor) and torch.jit.is_tracing()):
+        return value
     try:
         count = operator.index(value)
     except TypeError:
@@ -53,7 +57,7 @@ def checked_relation(
         if eids is not None:
             _check_permutation(eids, len(second))
     if copy:
-        dtype = index_dtype(num_src, num_dst, len(second))
+        dtype = index_dtype(num_src, num_dst, second.shape[0])
         first, second = copied(first, dtype), copied(second, dtype)
         eids = None if eids is None else copied(eids, dtype)
     return Relation(layout, first, second, eids, num_src, num_dst)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from khop import kernels
 from khop.errors import DGLError
+from khop.runtime.watchers import assert_none, hides_values, is_symbolic
 
 ID_DTYPES = (torch.int32, torch.int64)
 INT32_MAX = 2**31 - 1
@@ -17,6 +18,8 @@ _FEW = 1 << 16
 
 def index_dtype(*sizes: int) -> torch.dtype:
     """Return the narrowest dtype that can count to each of ``sizes``."""
+    if is_symbolic(sum(sizes)):
+        return torch.int64
     return torch.int32 if max(sizes) <= INT32_MAX else torch.int64
 
 
@@ -28,7 +31,7 @@ def check_idtype(idtype: Any) -> None:
 
 def copied(ids: Tensor, dtype: torch.dtype) -> Tensor:
     """Return ``ids`` (K,) as a new contiguous array of ``dtype``."""
-    if ids.shape[0] < _FEW or torch.compiler.is_dynamo_compiling():
+    if is_symbolic(ids.shape[0]) or ids.shape[0] < _FEW or torch.compiler.is_dynamo_compiling():
         return ids.to(dtype, copy=True)
     return kernels.copy_ids(ids.contiguous(), dtype)
 
@@ -80,6 +83,10 @@ def id_limit(ids: Tensor, name: str) -> int:
 
 def check_range(ids: Tensor, bound: int, name: str) -> None:
     """Raise unless all ``ids`` (K,) are in [0, bound)."""
+    if hides_values():
+        return assert_none(
+            (ids < 0) | (ids >= bound), f'"{name}" holds an id that is out of range.'
+        )
     limit = id_limit(ids, name)
     if limit > bound:
         raise DGLError(f'"{name}" holds the id {limit - 1}, but ids must be below {bound}.')

@@ -13,7 +13,7 @@ from torch import Tensor
 from khop import kernels
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
-from khop.runtime.watchers import is_transformed, lasting
+from khop.runtime.watchers import hides_values, is_transformed, lasting
 from khop.structure.ids import cast, index_dtype
 from khop.structure.views import without_base
 
@@ -59,7 +59,7 @@ class Relation:
     """Whether a caller gave compressed arrays without edge ids, and so gets none back."""
     is_partial = False
     """Whether its sources have further edges, which cooperating ranks hold."""
-    _is_traced = False
+    is_traced = False
     """Whether it was made under a tracer or transform, whose inputs its arrays may depend on."""
 
     def __init__(
@@ -83,7 +83,7 @@ class Relation:
         if torch.compiler.is_dynamo_compiling():
             return
         if is_transformed(second):
-            self._is_traced = True
+            self.is_traced = True
         else:
             # A callback written in Python, as a WeakValueDictionary has, can swallow Ctrl-C.
             key = first.data_ptr(), second.data_ptr()
@@ -169,7 +169,7 @@ class Relation:
         """Return ``build()``, which depends on the structure alone, computing it only once."""
         value = self._cache.get(key)
         if value is None:
-            value = self._cache[key] = lasting(build, self._is_traced)
+            value = self._cache[key] = lasting(build, self.is_traced)
         return value
 
     def has(self, layout: str) -> bool:
@@ -206,6 +206,11 @@ class Relation:
             raise DGLError(
                 f"{what} needs all of a node's out-edges, which cooperating ranks share."
             )
+
+    def require_known_edges(self, why: str, advice: str = "") -> None:
+        """Raise if the edges are inputs of a program that is being traced."""
+        if self.is_traced and hides_values():
+            raise DGLError(f"{why}, so a traced program cannot serve other edges. {advice}".strip())
 
     def _expand(self) -> tuple[Tensor, Tensor]:
         rows, columns = kernels.expand_edges(*self.arrays)

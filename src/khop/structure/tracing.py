@@ -1,8 +1,9 @@
 """Make functions of a relation opaque to ``torch.compile``.
 
 Dynamo cannot follow a kernel or the building of a format. While it traces, such a function turns
-into a ``torch.library`` operator on the relation's arrays, and so it does for a dispatch mode.
-Other calls skip that dispatch, which costs more than the work on a small graph.
+into a ``torch.library`` operator on the relation's arrays, and so it does for a dispatch mode
+that only observes. Other calls skip that dispatch, which costs more than the work on a small graph,
+and which a recorded program could not make without khop.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor
 
-from khop.runtime.watchers import count_modes
+from khop.runtime.watchers import count_modes, is_recording
 from khop.structure.ids import copied
 from khop.structure.relation import Relation
 
@@ -55,7 +56,7 @@ def relation_op(signature: str, fake: Callable[..., Any]) -> Callable[[_Function
         operator = getattr(torch.ops.khop, name).default
 
         def call(relation: Relation, *args: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling() or count_modes():
+            if torch.compiler.is_dynamo_compiling() or (count_modes() and not is_recording()):
                 return operator(relation.layout, *relation.arrays, relation.extent, *args)
             return function(relation, *args)
 

@@ -12,6 +12,7 @@ from khop import kernels
 from khop.kernels.dispatch import dispatched
 from khop.kernels.reference.merging import distinct_entries
 from khop.runtime import buffers
+from khop.runtime.watchers import is_plain
 from khop.storage import take_rows
 from khop.structure import Relation
 from khop.structure.lookup import sorted_pairs
@@ -52,7 +53,7 @@ def composed(passes: Sequence[Tensor | None], count: int, like: Tensor) -> Tenso
 def joined(arrays: Sequence[Tensor]) -> Tensor:
     """Concatenate id arrays (K,), in reused memory if they are long."""
     count = sum(array.shape[0] for array in arrays)
-    if count < _FEW_EDGES or not arrays[0].is_cpu:
+    if not is_plain(*arrays) or count < _FEW_EDGES or not arrays[0].is_cpu:
         return torch.cat(list(arrays))
     dtype = max((array.dtype for array in arrays), key=lambda dtype: dtype.itemsize)
     return torch.cat(list(arrays), out=buffers.empty((count,), dtype))

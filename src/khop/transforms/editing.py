@@ -14,6 +14,7 @@ from khop.core.mutation import grow
 from khop.core.names import Etype
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
+from khop.runtime.watchers import is_symbolic
 from khop.structure import Relation, index_dtype
 from khop.transforms._graphs import require_one_node_type
 from khop.transforms._pairs import joined
@@ -77,7 +78,7 @@ def add_self_loop(
     canonical = contents(g).schema.etypes[type_id]
     require_one_node_type(canonical, "add_self_loop")
     g, count = g.clone(), contents(g).relations[type_id].num_src
-    if not count:
+    if not is_symbolic(count) and not count:
         return g
     require_memory(16 * count, "self-loops", count)
     if g.is_block:

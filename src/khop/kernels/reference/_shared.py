@@ -21,12 +21,17 @@ def widened(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
+def sum_dtype(terms: Tensor) -> torch.dtype:
+    """Return the dtype in which any number of ``terms`` can be added one by one."""
+    if not terms.is_floating_point():
+        return terms.dtype
+    # Apple's GPUs have no float64.
+    return torch.float32 if terms.is_mps else torch.float64
+
+
 def sum_by(ids: Tensor, terms: Tensor, count: int) -> Tensor:
     """Sum ``terms`` (E, ...) by their ``ids`` (E,), giving (count, ...), with one rounding."""
-    dtype = terms.dtype
-    if terms.is_floating_point():
-        # Apple's GPUs have no float64.
-        dtype = torch.float32 if terms.is_mps else torch.float64
+    dtype = sum_dtype(terms)
     total = terms.new_zeros((count, *terms.shape[1:]), dtype=dtype)
     # In pieces, so that the wider copy stays small.
     for part, rows in zip(terms.split(_PIECE_ROWS), ids.split(_PIECE_ROWS), strict=True):

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from khop.kernels.reference._shared import offsets, row_of_entries
+from khop.runtime.watchers import is_recording
 
 
 def compress_edges(
@@ -35,6 +36,9 @@ def expand_edges(indptr: Tensor, indices: Tensor, eids: Tensor | None) -> tuple[
 
 def count_ids(ids: Tensor, bound: int) -> Tensor:
     """Count each value below ``bound`` in ``ids`` (E,); the result is (bound,), in their dtype."""
+    if is_recording():
+        # The length of a bincount depends on the values.
+        return ids.new_zeros(bound).scatter_add(0, ids.long(), torch.ones_like(ids))
     return torch.bincount(ids, minlength=bound).to(ids.dtype)
 
 

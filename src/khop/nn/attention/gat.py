@@ -49,7 +49,7 @@ class _Additive(GraphAttention):
             maps = torch.cat([left, right]) if is_shared else left
             values, scores = products(src, fc_src.weight, None, maps, None)
             at_src, at_dst = scores.chunk(2, 1) if is_shared else (scores, dst @ right.T)
-            return self._in_heads(values), at_src[..., None], at_dst[: len(dst), :, None]
+            return self._in_heads(values), at_src[..., None], at_dst[: dst.shape[0], :, None]
         values = self._in_heads(fc_src(src))
         own = values[: dst.shape[0]] if is_shared else self._in_heads(fc_dst(dst))
         at_src, at_dst = values * self.attn_l, own * self.attn_r
@@ -201,6 +201,9 @@ def _edges_as_sources(relation: Relation) -> Relation:
     """Return the relation whose edge e leads from a source e to the same destination."""
 
     def build() -> Relation:
+        if relation.is_traced:
+            eids = torch.arange(relation.num_edges, device=relation.device)
+            return Relation.from_coo(eids, relation.coo()[1], relation.num_edges, relation.num_dst)
         rows = relation.csc()
         return Relation.from_csc(rows.indptr, rows.edge_ids(), rows.eids, relation.num_edges)
 

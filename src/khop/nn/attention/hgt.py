@@ -83,7 +83,7 @@ class HGTConv(nn.Module):
         relation, self.presorted = relation_of(self, g), presorted
         check_shape(self, "features", x, relation.num_src, self.in_size)
         check_features(self, g, x)
-        ntype = checked_types(self, "ntype", ntype, len(x), len(self.skip), x.device)
+        ntype = checked_types(self, "ntype", ntype, x.shape[0], len(self.skip), x.device)
         num_etypes = len(self.relation_pri[0])
         etype = checked_types(self, "etype", etype, relation.num_edges, num_etypes, g.device)
         own, own_type = destination_rows(g, x), destination_rows(g, ntype)

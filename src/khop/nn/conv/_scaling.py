@@ -14,7 +14,7 @@ from khop.errors import DGLError
 from khop.nn._checks import check_shape
 from khop.nn._messages import aggregate, collect, degree_power
 from khop.nn._precision import in_range
-from khop.runtime.watchers import is_plain
+from khop.runtime.watchers import assert_none, hides_values, is_plain
 from khop.structure import Relation
 
 
@@ -127,7 +127,9 @@ def _normalized(
     if norm == "right":
         return weights / arriving
     relation.require_out_edges(f'{type(layer).__name__} with norm="both"')
-    if (weights <= 0).any():
+    if hides_values():
+        assert_none(weights <= 0, f"{type(layer).__name__} needs a positive edge_weight.")
+    elif (weights <= 0).any():
         raise DGLError(
             f"{type(layer).__name__} takes square roots, so edge_weight must be positive, "
             f"but holds {weights.min().item()}."

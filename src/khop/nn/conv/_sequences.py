@@ -31,6 +31,7 @@ def last_state(
     A message is a source's ``values`` (num_src, D), times ``weights`` (E, ...) if given. A node
     without messages gets 0.
     """
+    relation.require_known_edges('The aggregator "lstm" groups the nodes by in-degree')
     plan = relation.cached("padded_in_edges", lambda: _plan(relation))
     if weights is None:
         steps = take_rows(values, relation.coo()[0][plan.eids])

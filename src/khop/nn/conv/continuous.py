@@ -24,6 +24,7 @@ from khop.nn._checks import (
 from khop.nn._messages import aggregate
 from khop.nn._products import is_plain, sum_of_products
 from khop.nn.conv._parameters import parameter_if, reset_for_relu, shortcut_if
+from khop.runtime.watchers import is_symbolic
 from khop.structure import Relation
 from khop.utils import expand_as_pair
 
@@ -93,6 +94,7 @@ class NNConv(nn.Module):
             and efeat.ndim == 2
             and is_plain(last)
             and last.out_features == self._in_src_feats * self._out_feats
+            and not is_symbolic(relation.num_edges)
             and relation.num_dst < relation.num_edges
             and relation.num_dst * last.in_features <= 2 * relation.num_edges * self._out_feats
         ):

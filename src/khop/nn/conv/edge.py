@@ -8,6 +8,7 @@ from khop.core import DGLGraph, contents
 from khop.nn._checks import Features, NeedsInEdges, feature_pair, input_width
 from khop.nn._messages import aggregate, by_degree, collect
 from khop.nn._products import is_plain
+from khop.runtime.watchers import is_symbolic
 from khop.structure import Relation
 
 
@@ -59,7 +60,7 @@ class EdgeConv(NeedsInEdges):
             and norm.momentum is not None
             and src.ndim == 2
             and src.dtype != torch.float16  # its sums of squares would overflow
-            and relation.num_edges > 1
+            and (is_symbolic(relation.num_edges) or relation.num_edges > 1)
         )
 
     def _on_nodes(self, relation: Relation, src: Tensor, dst: Tensor) -> Tensor:

@@ -7,14 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from khop.autograd import sddmm
+from khop.autograd.typed_matmul import map_by_type
 from khop.core import DGLGraph
 from khop.errors import DGLError
 from khop.nn._checks import check_shape, input_width, square_relation_of
 from khop.nn._messages import aggregate, collect
 from khop.nn._precision import in_range
-from khop.nn._ranges import check_counts
+from khop.nn._ranges import check_counts, check_ids
 from khop.nn._uncompiled import uncompiled
 from khop.nn.conv._parameters import reset_for_relu
+from khop.runtime.watchers import is_recording
 from khop.storage import take_rows
 from khop.structure import Relation
 
@@ -71,15 +73,25 @@ class GatedGraphConv(nn.Module):
         fits = isinstance(feat, Tensor) and feat.ndim == 2 and feat.shape[1] <= self._out_feats
         check_shape(self, "feat", feat, relation.num_src, None if fits else self._in_feats)
         is_typed = etypes is not None or self._n_etypes > 1
-        sources = self._typed_sources(relation, etypes) if is_typed else None
+        types = self._recorded_types(relation, etypes) if is_typed and is_recording() else None
+        sources = self._typed_sources(relation, etypes) if is_typed and types is None else None
         state = nn.functional.pad(feat, (0, self._out_feats - feat.shape[1]))
         for _ in range(self._n_steps):
-            if sources is None:
+            if types is not None:
+                sent = map_by_type(types, sddmm(relation, "copy_lhs", state, None), self.linears)
+                arriving = collect(relation, "sum", sent)
+            elif sources is None:
                 arriving = aggregate(relation, "sum", self.linears[0](state))
             else:
                 arriving = self._typed_sum(sources, state)
             state = self.gru(arriving, state)
         return state
+
+    def _recorded_types(self, relation: Relation, etypes: Any) -> Tensor:
+        check_shape(self, "etypes", etypes, relation.num_edges)
+        types = etypes.long().to(relation.device)
+        check_ids(self, "etypes", types.where(types == etypes.to(types.device), -1), self._n_etypes)
+        return types
 
     @uncompiled
     def _typed_sources(self, relation: Relation, etypes: Any) -> _TypedSources | None:

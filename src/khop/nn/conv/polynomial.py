@@ -63,6 +63,8 @@ class SGConv(NeedsInEdges):
     def forward(self, graph: DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """Map (N, in_feats) to (N, out_feats). ``edge_weight`` (E,) holds A's positive entries."""
         relation = square_relation_of(self, graph)
+        if self._cached:
+            relation.require_known_edges("SGConv with cached=True keeps one graph's result")
         smoothed = self._cached_h
         if smoothed is None:
             check_rows(self, "feat", feat, relation.num_src, input_width(self.fc))

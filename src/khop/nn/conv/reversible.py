@@ -15,6 +15,7 @@ from khop.errors import DGLError
 from khop.nn._checks import check_shape
 from khop.nn._ranges import check_counts
 from khop.nn._uncompiled import uncompiled
+from khop.runtime.watchers import is_transformed
 
 
 class GroupRevRes(nn.Module):
@@ -45,6 +46,9 @@ class GroupRevRes(nn.Module):
             check_shape(self, f"inputs that split into {self.groups}, so one", values, ..., width)
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
         call = _Call(self, g, [arg.detach() for arg in args], parameters)
+        if is_transformed(x, *args, *parameters):
+            # A transform must see each step, and keeps what it needs of them.
+            return _Call(self, g, list(args), parameters).run(x, is_kept=False)
         result = _Reversible.apply(call, x, *args, *parameters)
         earlier = getattr(x.grad_fn, "reversible_call", None)
         if earlier is not None and result.requires_grad:
@@ -65,17 +69,19 @@ class _Call:
         self._later: _Call | None = None
         self._earlier: weakref.ref[_Call] | None = None
 
-    def run(self, x: Tensor) -> Tensor:
+    def run(self, x: Tensor, is_kept: bool = True) -> Tensor:
         """Return the output, and keep it."""
         groups, outputs = x.chunk(self._block.groups, -1), []
         previous = sum(groups[2:], groups[1])
         for index, group in enumerate(groups):
-            self._conditions.append(_Conditions(x))
+            if is_kept:
+                self._conditions.append(_Conditions(x))
             change = self._change(index, previous, self._args)
             check_shape(self._block, "a result of gnn_module", change, *group.shape)
             previous = group + change
             outputs.append(previous)
-        return self._keep(torch.cat(outputs, -1))
+        output = torch.cat(outputs, -1)
+        return self._keep(output) if is_kept else output
 
     def _keep(self, output: Tensor) -> Tensor:
         self._output = output.detach()

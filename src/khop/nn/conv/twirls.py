@@ -194,6 +194,8 @@ class TWIRLSConv(nn.Module):
         """Map features (N, input_d) to (N, output_d)."""
         relation = square_relation_of(self, graph)
         check_shape(self, "feat", feat, relation.num_src, self.input_d)
+        if self.cacheable:
+            relation.require_known_edges("TWIRLSConv without a first MLP keeps one graph's result")
         smoothed = self.cached_unfolding
         if smoothed is None:
             hidden = self.mlp_bef(nn.functional.dropout(feat, self.inp_dropout, self.training))
@@ -208,8 +210,9 @@ def _with_one_loop_each(relation: Relation, idtype: torch.dtype) -> DGLGraph:
     def build() -> Relation:
         src, dst = relation.coo()
         loops, others = torch.arange(relation.num_src, device=src.device), src != dst
-        ends = (torch.cat([src[others], loops]), torch.cat([dst[others], loops]))
-        return Relation.from_coo(*ends, len(loops), len(loops))
+        kept = others.nonzero()[:, 0]
+        src, dst = (torch.cat([ends.index_select(0, kept), loops]) for ends in (src, dst))
+        return Relation.from_coo(src, dst, relation.num_src, relation.num_src)
 
     return assemble(
         HOMOGENEOUS, [relation.num_src], [relation.cached("one_loop_each", build)], idtype

@@ -9,6 +9,7 @@ from khop.core import DGLGraph
 from khop.nn._messages import collect
 from khop.nn._ranges import check_counts
 from khop.nn.pooling._members import membership
+from khop.runtime.watchers import is_symbolic
 from khop.structure.tracing import copy_degrees, copy_ends
 
 
@@ -56,7 +57,7 @@ class SortPooling(nn.Module):
     def forward(self, graph: DGLGraph, feat: Tensor) -> Tensor:
         """Turn ``feat`` (N, D) into (B, k * D), padded with zeros. Ties go to the lower id."""
         members = membership(self, graph, feat, None)
-        if not feat.numel():
+        if not is_symbolic(feat.numel()) and not feat.numel():
             return feat.sum(0).repeat(members.num_dst, self.k)
         by_value = feat.detach().amax(1).argsort(descending=True, stable=True)
         ranked = by_value[copy_ends(members, False, torch.int64)[by_value].argsort(stable=True)]

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from khop import kernels
 from khop.autograd import sddmm, spmm
-from khop.autograd.typed_matmul import Segments
+from khop.autograd.typed_matmul import Grouping, Segments, grouped_by_type
+from khop.runtime.watchers import is_recording
 from khop.structure import Relation
 from khop.structure.ids import cast
 
@@ -26,7 +27,7 @@ class TypedPairs(NamedTuple):
 
     edges: Relation
     owners: Relation
-    segments: Segments
+    segments: Grouping
 
     def from_nodes(self, values: Tensor) -> Tensor:
         """Give each pair its node's row of ``values`` (N, ...)."""
@@ -39,6 +40,8 @@ class TypedPairs(NamedTuple):
 
 def typed_pairs(relation: Relation, types: Tensor, num_types: int, by_source: bool) -> TypedPairs:
     """Group the edges by their checked ``types`` (E,), and by their source or destination."""
+    if is_recording():
+        return _one_for_each_edge(relation, types, num_types, by_source)
     latest: dict[int, tuple[Tensor, TypedPairs]] = relation.cached(("pairs", by_source), dict)
     known = latest.get(num_types)
     # By content: a tensor's version counter misses edits through NumPy or ``.data``.
@@ -46,6 +49,21 @@ def typed_pairs(relation: Relation, types: Tensor, num_types: int, by_source: bo
         types = types.clone()
         known = latest[num_types] = (types, _group(relation, types, num_types, by_source))
     return known[1]
+
+
+def _one_for_each_edge(
+    relation: Relation, types: Tensor, num_types: int, by_source: bool
+) -> TypedPairs:
+    """Share nothing between edges, so that a recorded program serves any types."""
+    (src, dst), count = relation.coo(), relation.num_edges
+    eids = torch.arange(count, device=relation.device)
+    if by_source:
+        edges = Relation.from_coo(eids, dst, count, relation.num_dst)
+        owners = Relation.from_coo(eids, src, count, relation.num_src)
+    else:
+        edges = Relation.from_coo(src, eids, relation.num_src, count)
+        owners = Relation.from_coo(eids, dst, count, relation.num_dst)
+    return TypedPairs(edges, owners, grouped_by_type(types, num_types))
 
 
 def _group(relation: Relation, types: Tensor, num_types: int, by_source: bool) -> TypedPairs:

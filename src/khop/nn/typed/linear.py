@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from khop.autograd.typed_matmul import Segments, typed_matmul
+from khop.autograd.typed_matmul import grouped_by_type, typed_matmul
 from khop.errors import DGLError
 from khop.nn._checks import check_choice, check_shape
 from khop.nn._products import is_plain
 from khop.nn._uncompiled import uncompiled
+from khop.runtime.watchers import is_recording
 from khop.structure import as_ids
 
 
@@ -90,10 +91,10 @@ class TypedLinear(nn.Module):
         """
         check_shape(self, "x", x, None, self.in_size)
         types = checked_types(self, "x_type", x_type, x.shape[0], self.num_types, x.device)
-        if self.regularizer == "basis" and len(x) < self.num_types:
+        if self.regularizer == "basis" and not is_recording() and len(x) < self.num_types:
             # Mixing the results is then less work than forming each type's matrix.
             return torch.einsum("nb,bno->no", self.coeff.index_select(0, types), x @ self.W)
-        return typed_matmul(Segments.of_types(types, self.num_types), x, self._blocks())
+        return typed_matmul(grouped_by_type(types, self.num_types), x, self._blocks())
 
     def extra_repr(self) -> str:
         """Describe the sizes."""

@@ -8,14 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from khop import function
+from khop.autograd import sddmm
 from khop.autograd.typed_matmul import typed_matmul
 from khop.core import DGLGraph
 from khop.nn._checks import check_rows, check_shape, relation_of
-from khop.nn._messages import aggregate
+from khop.nn._messages import aggregate, collect
 from khop.nn._products import sum_of_products
 from khop.nn._uncompiled import uncompiled
 from khop.nn.typed._pairs import typed_pairs
 from khop.nn.typed.linear import TypedLinear, checked_types, has_plain_messages
+from khop.runtime.watchers import is_recording
 from khop.structure import Relation
 
 # Moving one value along an edge takes as long as this many multiply-adds of a matrix product.
@@ -94,7 +96,11 @@ class RelGraphConv(nn.Module):
             result = self.layer_norm_weight(result)
         bias = self.h_bias if self.bias else None
         if self.self_loop:
-            own = feat if len(feat) == relation.num_dst else feat[: relation.num_dst]
+            own = (
+                feat
+                if not g.is_block and feat.shape[0] == relation.num_dst
+                else feat[: relation.num_dst]
+            )
             check_shape(self, "destination features", own, relation.num_dst, self._in_feat)
             result = result + sum_of_products([(own, self.loop_weight)], bias)
         elif bias is not None:
@@ -118,6 +124,9 @@ class RelGraphConv(nn.Module):
                 return g.dstdata["h"]
         norm = None if norm is None else norm.reshape(-1, 1).to(feat.dtype)
         linear = self.linear_r
+        if is_recording():
+            sent = linear(sddmm(relation, "copy_lhs", feat, None), types)
+            return collect(relation, "sum", sent if norm is None else sent * norm)
         if _is_quicker_by_basis(linear, relation):
             mixes = linear.coeff.index_select(0, types).to(feat.dtype)
             mixes = mixes if norm is None else mixes * norm

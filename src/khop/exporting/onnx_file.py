@@ -1,0 +1,128 @@
+"""Translate a model to ONNX, with the checks that PyTorch's translation would drop."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import onnxruntime
+import torch
+from onnxscript import ir
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from khop.exporting.arguments import Arguments, Tensors
+from khop.exporting.layout import Layout
+from khop.exporting.refusals import refusal
+from khop.exporting.results import named
+from khop.exporting.tracing import Function, trace
+
+OPSET = 18
+_MOST_BYTES = 2**31 - 2**24
+
+
+def translated(
+    model: nn.Module,
+    arguments: Arguments,
+    layout: Layout,
+    function: Function,
+    inputs: Tensors,
+    output_names: tuple[str, ...],
+) -> bytes:
+    """Return the ONNX file of ``function``, which calls ``model``."""
+    if sum(x.nbytes for x in [*model.parameters(), *model.buffers()]) > _MOST_BYTES:
+        raise refusal(model, "its weights pass the 2 GB that one ONNX file holds. Write a .pt2.")
+    checks = _Checks()
+
+    def with_checks(tensors: Tensors) -> tuple[Tensor, ...]:
+        checks.found.clear()
+        with checks:
+            results = named(function(tensors))
+        # Copies, since a value of ONNX has one name.
+        return *[x.clone() for x in results.values()], *[x.clone() for x, _ in checks.found]
+
+    program = trace(model, arguments, with_checks, inputs)
+    try:
+        done: Any = torch.onnx.export(
+            program, (), dynamo=True, opset_version=OPSET, optimize=False, verbose=False
+        )
+    except torch.onnx.errors.OnnxExporterError as error:
+        raise refusal(model, f"it has no translation to ONNX: {_cause(error)}") from error
+    graph = done.model.graph
+    for value, name in zip([*graph.inputs, *graph.outputs], [*inputs, *output_names], strict=False):
+        _rename(graph, value, name)
+    _enforce(graph, layout, [message for _, message in checks.found])
+    return ir.to_proto(done.model).SerializeToString()
+
+
+def runner(file: bytes) -> Callable[[Tensors], list[Tensor]]:
+    """Return a function that runs ``file`` under ONNX Runtime, on a dict that holds its inputs."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+
+    def run(tensors: Tensors) -> list[Tensor]:
+        feed = {value.name: tensors[value.name].numpy() for value in session.get_inputs()}
+        return [torch.as_tensor(array) for array in session.run(None, feed)]
+
+    return run
+
+
+class _Checks(TorchFunctionMode):
+    """Collects the conditions that are asserted, with their messages."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[tuple[Tensor, str]] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch._assert_async:
+            message = args[1] if len(args) > 1 else "An assertion failed."
+            return self.found.append((args[0].reshape(()).bool(), message))
+        return func(*args, **(kwargs or {}))
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return re.split(r"\n|\. Failure message", str(error).strip())[0]
+
+
+def _rename(graph: Any, value: Any, name: str) -> None:
+    for other in [*graph.inputs, *(output for node in graph for output in node.outputs)]:
+        if other is not value and other.name == name:
+            other.name = f"{name}/inner"
+    value.name = name
+
+
+def _enforce(graph: Any, layout: Layout, messages: list[str]) -> None:
+    """Turn the last outputs, one for each of ``messages``, into conditions of the first.
+
+    ONNX has no assertion. So a false condition indexes past the end of a table, in a node that is
+    named by the message, and the shape of the first output waits for that node.
+    """
+
+    def add(kind: str, *operands: Any, name: str = "", **attributes: Any) -> Any:
+        label = f"check {len(graph)}"
+        node = ir.node(kind, operands, attributes, name=f"{label}: {name or kind}")
+        node.outputs[0].name = label
+        graph.append(node)
+        return node.outputs[0]
+
+    conditions = [(graph.outputs.pop(), message) for message in reversed(messages)][::-1]
+    lengths: dict[Any, Any] = {}
+    for value in graph.inputs:
+        if layout.shapes[value.name]:
+            own = value.name, add("Shape", value, end=1)
+            other, length = lengths.setdefault(layout.shapes[value.name][0], own)
+            if other != value.name:
+                message = f'"{value.name}" must have as many rows as "{other}".'
+                conditions.append((add("Equal", own[1], length), message))
+    zero, first = add("Constant", value_ints=[0]), graph.outputs[0]
+    shape = add("Shape", first)
+    for condition, message in conditions:
+        index = add("Cast", add("Not", condition), to=int(ir.DataType.INT64))
+        shape = add("Add", shape, add("Gather", zero, index, name=message))
+    checked = add("Reshape", first, shape, allowzero=1)
+    checked.type, checked.shape = first.type, first.shape
+    checked.name, first.name = first.name, checked.name
+    graph.outputs[0] = checked
