@@ -48,3 +48,16 @@ def test_ranks_get_equal_shares(as_rank):
     assert {len(share) for share in shares.values()} == {6}
     assert {*shares[0, 0], *shares[0, 1]} == {*range(11)}
     assert shares[0, 0] != shares[1, 0]
+
+
+def test_a_stream_starts_over_and_says_so():
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(range(4))
+
+    loader = GraphDataLoader(Stream(), batch_size=2)
+    next(iter(loader))
+    with pytest.warns(khop.DGLWarning, match="after 1 batches"):
+        loader.load_state_dict(loader.state_dict())
+    assert [batch.tolist() for batch in loader] == [[0, 1], [2, 3]]
+    assert loader.state_dict()["streamed"] == 0

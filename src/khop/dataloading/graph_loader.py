@@ -1,16 +1,18 @@
 """The loader for data sets of many small graphs."""
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import torch
+from torch.utils.data import DistributedSampler, SequentialSampler
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from khop.batching import batch
 from khop.collectives import has_group
 from khop.core import DGLGraph
-from khop.errors import DGLError
+from khop.errors import DGLError, DGLWarning
 
 _VERSION = 1
 
@@ -86,18 +88,13 @@ class GraphDataLoader(torch.utils.data.DataLoader):
     ) -> None:
         self.use_ddp, self.ddp_seed = use_ddp, ddp_seed
         if use_ddp:
-            if not has_group() or kwargs.get("sampler") is not None:
-                raise DGLError('use_ddp=True needs a process group, and takes no "sampler".')
-            order = {name: bool(kwargs.pop(name, False)) for name in ("shuffle", "drop_last")}
-            self.dist_sampler: Any = torch.utils.data.DistributedSampler(
-                dataset, seed=ddp_seed, shuffle=order["shuffle"], drop_last=order["drop_last"]
-            )
-            kwargs["sampler"] = self.dist_sampler
+            self.dist_sampler: Any = _share_out(dataset, ddp_seed, kwargs)
         if collate_fn is None and kwargs.get("batch_size", 1) is not None:
             collate_fn = GraphCollator().collate
         super().__init__(dataset, collate_fn=collate_fn, **kwargs)
         self._passes = _Passes(super()._index_sampler)
         self._loaded: list[Any] | None = None
+        self._streamed = 0
 
     @property
     def _index_sampler(self) -> Any:
@@ -105,11 +102,18 @@ class GraphDataLoader(torch.utils.data.DataLoader):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if isinstance(self.dataset, torch.utils.data.IterableDataset):
-            return super().__iter__()
+            return self._counted(super().__iter__())
         self._passes.sampler = super()._index_sampler
         indices = self._passes.sampler if self._loaded is None else self._loaded
         self._passes.current, self._loaded = _Pass(indices), None
         return _followed(super().__iter__(), self._passes, self._passes.current)
+
+    def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
+        self._streamed = 0
+        for item in batches:
+            self._streamed += 1
+            yield item
+        self._streamed = 0
 
     def set_epoch(self, epoch: int) -> None:
         """With ``use_ddp``, choose the epoch whose shuffle the next pass takes."""
@@ -118,9 +122,17 @@ class GraphDataLoader(torch.utils.data.DataLoader):
         self.dist_sampler.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the indices of the batches that the pass under way has yet to hand out."""
+        """Return the indices of the batches that the pass under way has yet to hand out.
+
+        An ``IterableDataset`` has no indices. It starts over, with a warning if it was mid-pass.
+        """
         if isinstance(self.dataset, torch.utils.data.IterableDataset):
-            raise DGLError("An IterableDataset has no indices, so its position cannot be saved.")
+            is_done = isinstance(self.dataset, Sized) and self._streamed >= len(self)
+            return {
+                "version": _VERSION,
+                "remaining": None,
+                "streamed": self._streamed * (not is_done),
+            }
         current = self._passes.current
         remaining = self._loaded if current is None else current.remaining()
         return {"version": _VERSION, "remaining": remaining}
@@ -129,7 +141,25 @@ class GraphDataLoader(torch.utils.data.DataLoader):
         """Make the next pass the rest of the saved one."""
         if state.get("version") != _VERSION or "remaining" not in state:
             raise DGLError(f"Expected a GraphDataLoader's state of version 1, not {list(state)}.")
+        if streamed := state.get("streamed"):
+            message = f"An IterableDataset cannot resume after {streamed} batches, and starts over."
+            warnings.warn(message, DGLWarning, 2)
         self._passes.current, self._loaded = None, state["remaining"]
+
+
+def _share_out(dataset: Any, seed: int, options: dict[str, Any]) -> DistributedSampler:
+    """Return the sampler of this rank's share, having put it among PyTorch's ``options``."""
+    # Lightning rebuilds a loader around its old sampler, or with one that turns shuffling off.
+    given = getattr(options.get("batch_sampler"), "sampler", options.get("sampler"))
+    if isinstance(given, DistributedSampler):
+        return given
+    if not has_group() or not (given is None or type(options.get("sampler")) is SequentialSampler):
+        raise DGLError('use_ddp=True needs a process group, and takes no "sampler".')
+    shuffle, drop_last = (bool(options.pop(name, False)) for name in ("shuffle", "drop_last"))
+    options["sampler"] = DistributedSampler(
+        dataset, seed=seed, shuffle=shuffle, drop_last=drop_last
+    )
+    return options["sampler"]
 
 
 def _followed(batches: Iterator[Any], passes: _Passes, own: _Pass) -> Iterator[Any]:

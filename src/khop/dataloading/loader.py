@@ -17,6 +17,7 @@ from khop.dataloading.cooperation import Cooperation
 from khop.dataloading.destination import Destination
 from khop.dataloading.kinds import Device, GraphSampler, SeedIds
 from khop.dataloading.preparation import Preparation
+from khop.dataloading.rebuilding import is_rebuilt, settings_of_copy
 from khop.dataloading.workers import Workers
 from khop.errors import DGLError
 from khop.loading.driver import AnyPhase, Driver, JointPhase, OutsidePhase, Phase, default_threads
@@ -94,6 +95,10 @@ class DataLoader(torch.utils.data.DataLoader):
         **kwargs: Any,
     ) -> None:
         pin_prefetcher = kwargs.pop("pin_memory", None) or pin_prefetcher
+        if is_rebuilt(kwargs):
+            batch_size, drop_last, shuffle = settings_of_copy(
+                kwargs, batch_size, drop_last, shuffle
+            )
         if unknown := sorted(kwargs.keys() - _OPTIONS):
             raise DGLError(f"DataLoader takes no {unknown}.")
         if not callable(getattr(graph_sampler, "sample", None)):

@@ -1,22 +1,16 @@
 """Learn from a first trace which tensors a model reads, and which of their sizes go together."""
 
-import random
-import warnings
 from typing import Any, NamedTuple
 
 import sympy
 import torch
 from torch import Tensor, nn
 
-from khop.errors import DGLWarning
 from khop.exporting.arguments import Arguments, Tensors
+from khop.exporting.conditions import Conditions, Shapes
 from khop.exporting.refusals import refusal
 from khop.exporting.results import named, plain
-from khop.exporting.tracing import open_axes, placeholders, trace
-
-Sizes = dict[sympy.Symbol, int]
-_TRIED_SIZES = (2, 3, 4, 7, 16, 101, 5000, 100_003, 30_000_000)
-_TRIALS = 200
+from khop.exporting.tracing import placeholders, trace
 
 
 class Layout(NamedTuple):
@@ -30,7 +24,7 @@ class Layout(NamedTuple):
     """
 
     inputs: tuple[str, ...]
-    shapes: dict[str, tuple[sympy.Expr, ...]]
+    shapes: Shapes
     dtypes: dict[str, torch.dtype]
     stand_ins: dict[str, str]
 
@@ -45,17 +39,16 @@ class Layout(NamedTuple):
 
 def find_layout(model: nn.Module, arguments: Arguments, example: Tensors) -> Layout:
     """Trace ``model`` with all sizes open, and refuse it if the trace holds only for some."""
-    example = _enlarged(arguments, example)
+    example, conditions = _enlarged(arguments, example), Conditions(model, arguments)
 
     def run(tensors: Tensors) -> Any:
+        conditions.watch(tensors)
         return tuple(named(plain(arguments.call(model, tensors))).values())
 
     program = trace(model, arguments, run, example)
     nodes = placeholders(program, example)
     shapes = {name: tuple(map(_expression, x.meta["val"].shape)) for name, x in nodes.items()}
-    environment = next(iter(nodes.values())).meta["val"].fake_mode.shape_env
-    _check_open(model, arguments, shapes, example, environment)
-    _check_guards(model, arguments, shapes, environment)
+    conditions.check(shapes, example)
     if not _reads_inputs(program, list(nodes.values())):
         raise refusal(model, "its result does not depend on its arguments. Is it cached?")
     inputs = _needed(arguments, nodes, shapes)
@@ -82,7 +75,7 @@ def _enlarged(arguments: Arguments, example: Tensors) -> Tensors:
 
 
 def _needed(
-    arguments: Arguments, nodes: dict[str, torch.fx.Node], shapes: dict[str, Any]
+    arguments: Arguments, nodes: dict[str, torch.fx.Node], shapes: Shapes
 ) -> tuple[str, ...]:
     def uses(name: str) -> set[str]:
         return {str(user.target).split(".")[1] for user in nodes[name].users if user.op != "output"}
@@ -113,68 +106,3 @@ def _reads_inputs(program: Any, inputs: list[torch.fx.Node]) -> bool:
             if node.op == "output" or is_write:
                 return True
     return False
-
-
-def _check_open(
-    model: nn.Module, arguments: Arguments, shapes: dict[str, Any], example: Tensors, env: Any
-) -> None:
-    fixed = [
-        name
-        for name, values in example.items()
-        if values.ndim
-        and all(shapes[name][i].is_number for i in open_axes(arguments, name, values))
-    ]
-    for name in fixed:
-        if arguments.slots[name].role == "tensor":
-            continue
-        size = shapes[name][0]
-        fixing = [g for g in env.guards if isinstance(g.expr, sympy.Eq) and size in g.expr.args]
-        raise refusal(
-            model,
-            f'{_place(fixing[0]) if fixing else "it"} holds only for as many "{name}" as the '
-            "example has. Write x.shape[0] for len(x), and keep no tensor of one graph's size.",
-        )
-    for name in fixed:
-        shape = tuple(example[name].shape)
-        warnings.warn(
-            f'The exported model takes "{name}" only in the shape {shape}.', DGLWarning, 4
-        )
-
-
-def _check_guards(model: nn.Module, arguments: Arguments, shapes: dict[str, Any], env: Any) -> None:
-    """Refuse a condition that PyTorch met while tracing, if some sizes of 2 or more break it."""
-    guards = {env.replace(guard.expr): guard for guard in reversed(env.guards)}
-    symbols = sorted(
-        {x for shape in shapes.values() for size in shape for x in size.free_symbols}, key=str
-    )
-    draws = random.Random(0)
-    for condition, guard in guards.items():
-        if not condition.free_symbols:
-            continue
-        limits = [abs(int(x)) for x in condition.atoms(sympy.Integer)]
-        near = [x + step for x in limits for step in (0, 1) if 2 <= x < 2**31 - 1]
-        for _ in range(_TRIALS):
-            sizes = {symbol: draws.choice([*_TRIED_SIZES, *near]) for symbol in symbols}
-            fit_blocks(sizes, arguments, shapes)
-            if condition.xreplace({k: sympy.Integer(v) for k, v in sizes.items()}) == sympy.false:
-                names = {
-                    shape[0]: sympy.Symbol(f"len({name})")
-                    for name, shape in reversed(shapes.items())
-                    if shape and shape[0].is_symbol
-                }
-                raise refusal(model, f"{_place(guard)} holds only if {condition.xreplace(names)}.")
-
-
-def fit_blocks(sizes: Sizes, arguments: Arguments, shapes: dict[str, Any]) -> None:
-    """Lower ``sizes`` until no block has more destinations than sources."""
-    for _ in arguments.blocks:
-        for dst, src in arguments.blocks:
-            if (symbol := shapes[dst][0]) in sizes:
-                sizes[symbol] = min(sizes[symbol], int(shapes[src][0].xreplace(sizes)))
-
-
-def _place(guard: Any) -> str:
-    where = guard.sloc.framework_loc
-    if isinstance(where, str) or where is None:
-        return f"the code at {where}"
-    return f"`{where.line}`, in {where.name}() at {where.filename}:{where.lineno},"

@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from khop.errors import DGLError, DGLWarning
+from khop.errors import DGLWarning
 from khop.exporting.arguments import Arguments, Tensors
-from khop.exporting.layout import Layout, Sizes, fit_blocks
+from khop.exporting.conditions import Sizes, fit_blocks
+from khop.exporting.layout import Layout
 from khop.exporting.refusals import refusal
 from khop.exporting.results import named, plain
 
@@ -28,7 +29,7 @@ class Probes:
     def __init__(self, arguments: Arguments, layout: Layout, example: Tensors) -> None:
         self._arguments, self._layout, self._example = arguments, layout, example
         self._generator = torch.Generator().manual_seed(0)
-        self._names = {}
+        self._names: dict[Any, str] = {}
         for role in ("nodes", "src", "sizes", "tensor"):
             for name, slot in arguments.slots.items():
                 for size in layout.shapes[name] if slot.role == role else ():

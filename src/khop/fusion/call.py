@@ -17,7 +17,7 @@ from khop.fusion.deferred import Deferred, EdgeIds, form_of, marked
 from khop.fusion.forms import Form, borrowed_rows
 from khop.fusion.scope import Scope
 from khop.fusion.unfilled import fill, released, root_of
-from khop.runtime.watchers import is_plain
+from khop.runtime.watchers import is_plain, is_symbolic
 from khop.structure import Relation
 
 FEWEST_EDGES = 512
@@ -29,7 +29,7 @@ def start(relation: Relation, function: Any) -> Call | None:
         return None
     if not setting.is_enabled():
         reason = "the setting"
-    elif relation.num_edges < FEWEST_EDGES:
+    elif not is_symbolic(relation.num_edges) and relation.num_edges < FEWEST_EDGES:
         reason = "too few edges"
     elif not is_plain() or torch.autograd.forward_ad._current_level >= 0:
         reason = "a tracer or a transform"
