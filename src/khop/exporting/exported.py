@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 from khop.errors import DGLError
 from khop.exporting.arguments import Arguments, Tensors
 from khop.exporting.layout import Layout, find_layout
-from khop.exporting.probes import Probes, compare, expected_results
+from khop.exporting.probes import Outcome, Probes, compare, run_model
 from khop.exporting.refusals import refusal
 from khop.exporting.results import named, plain
 from khop.exporting.tracing import evaluating, trace
@@ -100,17 +100,14 @@ def export(
             return plain(arguments.call(model, layout.completed(tensors)))
 
         program = trace(model, arguments, function, inputs)
+        trials = run_model(model, arguments, example, probes)
+        cases: list[Tensors] = [{name: x.tensors[name] for name in inputs} for x in trials]
         module = program.module()
-
-        def run(tensors: Tensors) -> dict[str, Tensor]:
-            return named(module(**{name: tensors[name].clone() for name in inputs}), inputs)
-
-        expected = list(expected_results(model, arguments, [("the example", example), *probes]))
-        compare(model, "the program", lambda tensors: list(run(tensors).values()), expected)
-        output_names = tuple(run(example))
+        compare(model, "the program", trials, [_outcome(module, case) for case in cases])
+        output_names = tuple(named(_call(module, cases[0]), inputs))
         if onnx_file is not None:
             data = onnx_file.translated(model, arguments, layout, function, inputs, output_names)
-            compare(model, "ONNX Runtime", onnx_file.runner(data), expected)
+            compare(model, "ONNX Runtime", trials, onnx_file.outcomes(data, cases))
     if path is not None:
         with replacing(path) as file:
             if onnx_file is None:
@@ -124,6 +121,17 @@ def _blank(layout: Layout, tensors: Tensors) -> dict[str, Tensor]:
     """Return inputs without the example's features, since a saved program holds its inputs."""
     inputs = {name: tensors[name] for name in layout.inputs}
     return {name: torch.ones_like(x) if x.is_floating_point() else x for name, x in inputs.items()}
+
+
+def _call(module: nn.Module, inputs: Tensors) -> Any:
+    return module(**{name: values.clone() for name, values in inputs.items()})
+
+
+def _outcome(module: nn.Module, inputs: Tensors) -> Outcome:
+    try:
+        return list(named(_call(module, inputs)).values())
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
 
 
 def _import_onnx() -> Any:

@@ -1,17 +1,18 @@
 """Translate a model to ONNX, with the checks that PyTorch's translation would drop."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
-import onnxruntime
+import onnxruntime  # noqa: F401  (its absence is reported before any work is done)
 import torch
-from onnxscript import ir
+from onnxscript import ir, opset18
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from khop.exporting.arguments import Arguments, Tensors
 from khop.exporting.layout import Layout
+from khop.exporting.onnx_trials import run_each
+from khop.exporting.probes import Outcome
 from khop.exporting.refusals import refusal
 from khop.exporting.results import named
 from khop.exporting.tracing import Function, trace
@@ -31,6 +32,8 @@ def translated(
     """Return the ONNX file of ``function``, which calls ``model``."""
     if sum(x.nbytes for x in [*model.parameters(), *model.buffers()]) > _MOST_BYTES:
         raise refusal(model, "its weights pass the 2 GB that one ONNX file holds. Write a .pt2.")
+    if any(x.dtype == torch.bfloat16 for x in [*inputs.values(), *model.parameters()]):
+        raise refusal(model, "ONNX Runtime computes little in bfloat16 on a CPU. Call float().")
     checks = _Checks()
 
     def with_checks(tensors: Tensors) -> tuple[Tensor, ...]:
@@ -43,7 +46,13 @@ def translated(
     program = trace(model, arguments, with_checks, inputs)
     try:
         done: Any = torch.onnx.export(
-            program, (), dynamo=True, opset_version=OPSET, optimize=False, verbose=False
+            program,
+            (),
+            dynamo=True,
+            opset_version=OPSET,
+            optimize=False,
+            verbose=False,
+            custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
         )
     except torch.onnx.errors.OnnxExporterError as error:
         raise refusal(model, f"it has no translation to ONNX: {_cause(error)}") from error
@@ -54,17 +63,13 @@ def translated(
     return ir.to_proto(done.model).SerializeToString()
 
 
-def runner(file: bytes) -> Callable[[Tensors], list[Tensor]]:
-    """Return a function that runs ``file`` under ONNX Runtime, on a dict that holds its inputs."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
-
-    def run(tensors: Tensors) -> list[Tensor]:
-        feed = {value.name: tensors[value.name].numpy() for value in session.get_inputs()}
-        return [torch.as_tensor(array) for array in session.run(None, feed)]
-
-    return run
+def outcomes(file: bytes, cases: list[Tensors]) -> list[Outcome]:
+    """Return what ONNX Runtime makes of ``file`` with each of ``cases``, which are its inputs."""
+    feeds = [{name: values.numpy() for name, values in case.items()} for case in cases]
+    return [
+        found if isinstance(found, str) else [torch.as_tensor(array) for array in found]
+        for found in run_each(file, feeds)
+    ]
 
 
 class _Checks(TorchFunctionMode):
@@ -79,6 +84,12 @@ class _Checks(TorchFunctionMode):
             message = args[1] if len(args) > 1 else "An assertion failed."
             return self.found.append((args[0].reshape(()).bool(), message))
         return func(*args, **(kwargs or {}))
+
+
+def _stable_sort(self: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
+    # Of equal values, TopK takes the earlier first.
+    count = opset18.Gather(opset18.Shape(self), opset18.Constant(value_ints=[dim]))
+    return opset18.TopK(self, count, axis=dim, largest=descending, sorted=True)
 
 
 def _cause(error: BaseException) -> str:

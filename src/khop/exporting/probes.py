@@ -4,9 +4,10 @@ PyTorch assumes that no open size is 0 or 1, and does not see what a model compu
 Only running the program shows whether that mattered.
 """
 
+import contextlib
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,8 @@ from khop.exporting.layout import Layout
 from khop.exporting.refusals import refusal
 from khop.exporting.results import named, plain
 
+Outcome = list[Tensor] | str
+"""The results of one run, or the error that it ended in."""
 # Of the largest value. A wrong program is further off than this, and rounding is not.
 _TOLERANCES = {torch.float16: 0.05, torch.bfloat16: 0.1}
 _TOLERANCE = 2e-3
@@ -100,45 +103,45 @@ class Probes:
         return values % num_nodes if values.dtype in (torch.int32, torch.int64) else values
 
 
-def expected_results(
-    model: nn.Module, arguments: Arguments, cases: Any
-) -> Iterator[tuple[str, Tensors, list[Tensor], bool]]:
-    """Yield each case that the model accepts, with its results and whether they are random."""
+class Trial(NamedTuple):
+    """Tensors for the arguments, and the model's results on them."""
 
-    def run(tensors: Tensors) -> list[Tensor]:
-        copies = {name: values.clone() for name, values in tensors.items()}
-        return list(named(plain(arguments.call(model, copies))).values())
+    description: str
+    tensors: Tensors
+    results: list[Tensor]
+    is_random: bool
 
-    for description, tensors in cases:
+
+def run_model(
+    model: nn.Module, arguments: Arguments, example: Tensors, probes: Probes
+) -> list[Trial]:
+    """Return the trials of the example, and of the ``probes`` that the model accepts."""
+
+    def run(description: str, tensors: Tensors) -> Trial:
         state = torch.get_rng_state()
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                results = run(tensors)
-        except Exception:
-            if description == "the example":
-                raise
-            # Made-up arguments need not suit the model.
-            continue
-        yield description, tensors, results, not torch.equal(state, torch.get_rng_state())
+        copies = {name: values.clone() for name, values in tensors.items()}
+        results = list(named(plain(arguments.call(model, copies))).values())
+        return Trial(description, tensors, results, not torch.equal(state, torch.get_rng_state()))
+
+    trials = [run("the example", example)]
+    for probe in probes:
+        # Made-up arguments need not suit the model.
+        with contextlib.suppress(Exception), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            trials.append(run(*probe))
+    return trials
 
 
-def compare(
-    model: nn.Module, what: str, run: Callable[[Tensors], list[Tensor]], expected: Any
-) -> None:
-    """Refuse ``model`` if ``run``, which is ``what`` it became, gives other results than it."""
+def compare(model: nn.Module, what: str, trials: list[Trial], outcomes: list[Outcome]) -> None:
+    """Refuse ``model`` if ``what`` it became gave other results. An error at 0 or 1 only warns."""
     failures = []
-    for description, tensors, wanted, is_random in expected:
-        try:
-            found = run(tensors)
-        except Exception as error:
-            reason = f"{what} fails with {description}: {str(error).strip().splitlines()[0]}"
+    for (description, _, wanted, is_random), found in zip(trials, outcomes, strict=True):
+        if isinstance(found, str):
+            failures.append(f"{what} fails with {description}: {found.strip().splitlines()[0]}")
             if description in ("the example", "other sizes"):
-                raise refusal(model, reason) from error
-            failures.append(reason)
-            continue
-        if len(found) != len(wanted) or not all(
-            map(_agree, found, wanted, [is_random] * len(found))
+                raise refusal(model, failures[-1])
+        elif len(found) != len(wanted) or not all(
+            _agree(*pair, is_random) for pair in zip(found, wanted, strict=True)
         ):
             raise refusal(
                 model,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from khop.runtime.watchers import is_symbolic
 from khop.core import DGLGraph
 from khop.errors import DGLError
 from khop.nn._checks import (
@@ -210,7 +211,7 @@ class GCN2Conv(NeedsInEdges):
         """
         relation = square_relation_of(self, graph)
         check_rows(self, "feat", feat, relation.num_src, self._in_feats)
-        initial = feat_0[: relation.num_src]
+        initial = feat_0 if is_symbolic(relation.num_src) else feat_0[: relation.num_src]
         check_shape(self, "feat_0", initial, *feat.shape)
         adjacency = symmetric(self, relation, edge_weight, SYMMETRIC_BY_IN_DEGREE)
         smoothed = (1 - self.alpha) * scaled_sum(relation, feat, *adjacency)

@@ -11,7 +11,7 @@ from torch import Tensor
 from khop import kernels
 from khop.autograd import sddmm, spmm
 from khop.autograd.typed_matmul import Grouping, Segments, grouped_by_type
-from khop.runtime.watchers import is_recording
+from khop.runtime.watchers import is_transformed
 from khop.structure import Relation
 from khop.structure.ids import cast
 
@@ -40,7 +40,7 @@ class TypedPairs(NamedTuple):
 
 def typed_pairs(relation: Relation, types: Tensor, num_types: int, by_source: bool) -> TypedPairs:
     """Group the edges by their checked ``types`` (E,), and by their source or destination."""
-    if is_recording():
+    if is_transformed(types):
         return _one_for_each_edge(relation, types, num_types, by_source)
     latest: dict[int, tuple[Tensor, TypedPairs]] = relation.cached(("pairs", by_source), dict)
     known = latest.get(num_types)
@@ -54,7 +54,7 @@ def typed_pairs(relation: Relation, types: Tensor, num_types: int, by_source: bo
 def _one_for_each_edge(
     relation: Relation, types: Tensor, num_types: int, by_source: bool
 ) -> TypedPairs:
-    """Share nothing between edges, so that a recorded program serves any types."""
+    """Share nothing between edges, and keep nothing, since a tracer or a transform is at work."""
     (src, dst), count = relation.coo(), relation.num_edges
     eids = torch.arange(count, device=relation.device)
     if by_source:

@@ -69,14 +69,14 @@ class LabelPropagation(nn.Module):
         return result
 
     def _known(self, mask: Tensor | None, scores: Tensor) -> Tensor:
-        known = scores.new_full((len(scores), 1), mask is None, dtype=torch.bool)
+        known = scores.new_full((scores.shape[0], 1), int(mask is None), dtype=torch.bool)
         if mask is None:
             return known
         mask = torch.as_tensor(mask, device=scores.device)
         if mask.dtype in (torch.bool, torch.uint8):
-            check_rows(self, "mask", mask, len(scores))
+            check_rows(self, "mask", mask, scores.shape[0])
             return mask.bool() if mask.ndim > 1 else mask.bool()[:, None]
-        return known.index_fill_(0, as_ids(mask, "mask", len(scores)).long(), True)
+        return known.index_fill_(0, as_ids(mask, "mask", scores.shape[0]).long(), True)
 
 
 def _as_scores(labels: Tensor) -> Tensor:
