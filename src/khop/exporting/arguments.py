@@ -4,7 +4,7 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -128,6 +128,7 @@ class Arguments:
             frames = [[names.frame(tensors) for names in side] for side in (nodes, edges)]
             sizes = [_batch_sizes(side, tensors, whole.idtype) for side in (nodes, edges)]
             built = object.__new__(type(graph))
+            vars(built).update({name: _LeftBehind(name) for name in vars(graph)})
             parts: Any = (*frames, whole.formats, *sizes)
             set_contents(built, new_contents(schema, counts, relations, whole.idtype, *parts))
             return built
@@ -179,6 +180,18 @@ class Arguments:
             return None
         sizes = torch.tensor([total], device=whole.device) if known is None else known[index].long()
         return self._add(words, Slot("sizes", None, rows), lambda: sizes)
+
+
+class _LeftBehind:
+    """Stands for an attribute that was set on the example's graph, and is no input."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise DGLError(f'the attribute "{self._name}" of a graph is no input. Pass it beside it.')
+
+    __getattr__ = __getitem__ = __bool__ = __eq__ = __call__ = _refuse
 
 
 class _Type(NamedTuple):

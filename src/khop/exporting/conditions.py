@@ -59,7 +59,7 @@ class Conditions(list):
             self._try(self._environment.replace(condition), place, shapes)
         for name in fixed:
             message = f'The exported model takes "{name}" only in the shape {shapes[name]}.'
-            warnings.warn(message, DGLWarning, 4)
+            warnings.warn(message, DGLWarning, 5)
 
     def _fixing(self, name: str, size: sympy.Expr) -> Exception:
         places = [
@@ -67,8 +67,8 @@ class Conditions(list):
         ]
         return refusal(
             self._model,
-            f'it holds only for as many "{name}" as the example has. Write x.shape[0] for len(x), '
-            "and keep no tensor of one graph's size.",
+            f'it holds only for as many "{name}" as the example has. Common causes are len(x) in '
+            "place of x.shape[0], and a kept tensor of one graph's size.",
             places[0] if places else "",
         )
 

@@ -1,11 +1,13 @@
 """Learn from a first trace which tensors a model reads, and which of their sizes go together."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import sympy
 import torch
 from torch import Tensor, nn
 
+from khop.errors import DGLError
 from khop.exporting.arguments import Arguments, Tensors
 from khop.exporting.conditions import Conditions, Shapes
 from khop.exporting.refusals import refusal
@@ -39,7 +41,20 @@ class Layout(NamedTuple):
 
 def find_layout(model: nn.Module, arguments: Arguments, example: Tensors) -> Layout:
     """Trace ``model`` with all sizes open, and refuse it if the trace holds only for some."""
-    example, conditions = _enlarged(arguments, example), Conditions(model, arguments)
+    enlarged = _enlarged(arguments, example)
+    try:
+        return _traced_layout(model, arguments, enlarged)
+    except DGLError:
+        # An argument with one row need not be a feature of the example's one graph.
+        given = {name: x for name, x in example.items() if arguments.slots[name].role == "tensor"}
+        if any(values is not enlarged[name] for name, values in given.items()):
+            with contextlib.suppress(DGLError):
+                return _traced_layout(model, arguments, {**enlarged, **given})
+        raise
+
+
+def _traced_layout(model: nn.Module, arguments: Arguments, example: Tensors) -> Layout:
+    conditions = Conditions(model, arguments)
 
     def run(tensors: Tensors) -> Any:
         conditions.watch(tensors)

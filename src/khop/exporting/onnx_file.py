@@ -52,11 +52,12 @@ def translated(
             opset_version=OPSET,
             optimize=False,
             verbose=False,
-            custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
+            custom_translation_table=_TRANSLATIONS,
         )
     except torch.onnx.errors.OnnxExporterError as error:
         raise refusal(model, f"it has no translation to ONNX: {_cause(error)}") from error
     graph = done.model.graph
+    _check_scatters(model, graph)
     for value, name in zip([*graph.inputs, *graph.outputs], [*inputs, *output_names], strict=False):
         _rename(graph, value, name)
     _enforce(graph, layout, [message for _, message in checks.found])
@@ -90,6 +91,38 @@ def _stable_sort(self: Any, stable: bool = True, dim: int = -1, descending: bool
     # Of equal values, TopK takes the earlier first.
     count = opset18.Gather(opset18.Shape(self), opset18.Constant(value_ints=[dim]))
     return opset18.TopK(self, count, axis=dim, largest=descending, sorted=True)
+
+
+def _index_add(self: Any, dim: int, index: Any, source: Any, alpha: float = 1) -> Any:
+    rank = len(self.shape)
+    others = [axis for axis in range(rank) if axis != dim % rank]
+    index = opset18.Unsqueeze(index, opset18.Constant(value_ints=others)) if others else index
+    if alpha != 1:
+        source = opset18.Mul(
+            source, opset18.CastLike(opset18.Constant(value_float=float(alpha)), source)
+        )
+    places = opset18.Expand(index, opset18.Shape(source))
+    return opset18.ScatterElements(self, places, source, axis=dim, reduction="add")
+
+
+_TRANSLATIONS: Any = {
+    torch.ops.aten.sort.stable: _stable_sort,
+    torch.ops.aten.index_add.default: _index_add,
+}
+
+
+def _check_scatters(model: nn.Module, graph: Any) -> None:
+    """Refuse ScatterND as a reduction. In ONNX Runtime, its threads overwrite each other."""
+    for node in graph:
+        if (
+            node.op_type == "ScatterND"
+            and node.attributes.get_string("reduction", "none") != "none"
+        ):
+            raise refusal(
+                model,
+                "ONNX Runtime loses terms in index_put with accumulate=True. "
+                "Use index_add or scatter_add.",
+            )
 
 
 def _cause(error: BaseException) -> str:

@@ -18,6 +18,7 @@ from khop.exporting.conditions import Sizes, fit_blocks
 from khop.exporting.layout import Layout
 from khop.exporting.refusals import refusal
 from khop.exporting.results import named, plain
+from khop.exporting.tracing import forgetting
 
 Outcome = list[Tensor] | str
 """The results of one run, or the error that it ended in."""
@@ -43,6 +44,13 @@ class Probes:
         order = dict.fromkeys([*self._symbols("sizes"), *nodes, *self._names])
         self._usual = {symbol: 3 + rank for rank, symbol in enumerate(order)}
         self._usual |= {symbol: 2 * self._usual[symbol] for symbol in self._symbols("src")}
+        # An argument that is as long as a part of a graph may have to be.
+        of_graphs = [x for role in ("sizes", "src", "nodes") for x in self._symbols(role)]
+        by_length = {len(example[self._names[x]]): self._usual[x] for x in of_graphs}
+        for symbol in self._symbols("tensor"):
+            self._usual[symbol] = by_length.get(
+                len(example[self._names[symbol]]), self._usual[symbol]
+            )
 
     def _symbols(self, role: str) -> list[Any]:
         return [x for x, name in self._names.items() if self._arguments.slots[name].role == role]
@@ -120,7 +128,8 @@ def run_model(
     def run(description: str, tensors: Tensors) -> Trial:
         state = torch.get_rng_state()
         copies = {name: values.clone() for name, values in tensors.items()}
-        results = list(named(plain(arguments.call(model, copies))).values())
+        with forgetting(model):
+            results = list(named(plain(arguments.call(model, copies))).values())
         return Trial(description, tensors, results, not torch.equal(state, torch.get_rng_state()))
 
     trials = [run("the example", example)]

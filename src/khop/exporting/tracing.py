@@ -29,6 +29,20 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = is_training
 
 
+@contextlib.contextmanager
+def forgetting(model: nn.Module) -> Iterator[None]:
+    """Undo what a call stores on ``model``, which would be a tracer's tensor or a made-up one."""
+    tables: list[Any] = [vars(module) for module in model.modules()]
+    tables += [x for table in tables for x in table.values() if isinstance(x, dict | list)]
+    before = [table.copy() for table in tables]
+    try:
+        yield
+    finally:
+        for table, items in zip(tables, before, strict=True):
+            table.clear()
+            (table.update if isinstance(table, dict) else table.extend)(items)
+
+
 def open_axes(arguments: Arguments, name: str, values: Tensor) -> range:
     """Return the axes that may have any size: the rows, and all of an argument of integers."""
     is_index = arguments.slots[name].role == "tensor" and not values.is_floating_point()
@@ -45,8 +59,8 @@ def trace(
     }
     # Copies, since a tensor that is given twice would become one input.
     copies = {name: x.clone(memory_format=torch.contiguous_format) for name, x in inputs.items()}
-    with blaming(model), warnings.catch_warnings():
-        # RelGraphConv and its kin keep an argument for `message`; nothing of that is traced.
+    with blaming(model), forgetting(model), warnings.catch_warnings():
+        # Tensors that the model keeps are forgotten anyway.
         warnings.filterwarnings("ignore", "The tensor attribute", UserWarning)
         flat = _Flat(model, function, inputs)
         program = torch.export.export(flat, (), copies, dynamic_shapes=axes, strict=False)

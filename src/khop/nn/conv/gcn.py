@@ -6,7 +6,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from khop.runtime.watchers import is_symbolic
 from khop.core import DGLGraph
 from khop.errors import DGLError
 from khop.nn._checks import (
@@ -30,6 +29,7 @@ from khop.nn.conv._scaling import (
     scaled_sum,
     symmetric,
 )
+from khop.runtime.watchers import is_symbolic
 from khop.structure import Relation
 
 
