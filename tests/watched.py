@@ -84,6 +84,25 @@ def jit_trace(function, x):
             check_replay(traced, function, x)
 
 
+def exported(function, x):
+    class Module(torch.nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    program = torch.export.export(Module(), (x,), strict=False)
+    assert not [node for node in program.graph.nodes if str(node.target).startswith("khop")]
+    check_replay(program.module(), function, x)
+
+
+def func_hessian(function, x):
+    def loss(x):
+        return function(x).sin().sum()
+
+    direction = torch.randn_like(x)
+    found = torch.tensordot(torch.func.hessian(loss)(x), direction, x.ndim)
+    assert_close(found, torch.autograd.functional.vhp(loss, x, direction)[1])
+
+
 def negative_bit(function, x):
     assert_close(function(torch._neg_view(x)), function(-x))
     x = x.detach().requires_grad_()

@@ -1,12 +1,10 @@
-from contextlib import nullcontext
-
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import khop
 from khop import ops
-from watched import WATCHERS, Marked, Observer
+from watched import WATCHERS, Marked, Observer, exported, func_hessian
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:.*torch.jit")
 TYPES = torch.tensor([1, 0, 1, 1, 0])
@@ -26,6 +24,7 @@ OPERATORS = {
     "dot attention": lambda g, x: ops.dot_attention(g, x, x, get_attention=True)[1],
     "additive attention": lambda g, x: ops.additive_attention(g, x[..., 0], x[..., 1], x),
     "gatv2 attention": lambda g, x: ops.gatv2_attention(g, x, x.sin(), x[0]),
+    "product by segments": lambda g, x: ops.segment_mm(x[:, 0], x[:2].mT, torch.tensor([4, 1])),
     "typed product": lambda g, x: ops.gather_mm(
         x[:, 0], x[:3].transpose(0, 1) @ x[:3, 0], idx_b=TYPES
     ),
@@ -40,10 +39,14 @@ def small_graph():
 @pytest.mark.parametrize("name", OPERATORS)
 def test_operators_under_watchers(name, watcher):
     g, x = small_graph(), torch.randn(5, 2, 3, dtype=torch.float64)
-    # These check ids, and make_fx lets no value be read.
-    is_refused = name in ("segments", "typed product") and "fx" in watcher.__name__
-    with pytest.raises(RuntimeError, match="data-dependent") if is_refused else nullcontext():
-        watcher(lambda x: OPERATORS[name](g, x), x)
+    watcher(lambda x: OPERATORS[name](g, x), x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("watcher", [exported, func_hessian])
+def test_all_operators_in_one_function(watcher):
+    g, x = small_graph(), torch.randn(5, 2, 3, dtype=torch.float64)
+    watcher(lambda x: torch.cat([each(g, x).flatten() for each in OPERATORS.values()]), x)
 
 
 @pytest.mark.parametrize("operator", [ops.copy_u_max, ops.copy_u_min, ops.copy_u_mean])

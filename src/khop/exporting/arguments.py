@@ -192,6 +192,7 @@ class _LeftBehind:
         raise DGLError(f'the attribute "{self._name}" of a graph is no input. Pass it beside it.')
 
     __getattr__ = __getitem__ = __bool__ = __eq__ = __call__ = _refuse
+    __torch_function__ = __radd__ = __rmul__ = __add__ = __mul__ = _refuse
 
 
 class _Type(NamedTuple):

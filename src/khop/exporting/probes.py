@@ -155,7 +155,7 @@ def compare(model: nn.Module, what: str, trials: list[Trial], outcomes: list[Out
             raise refusal(
                 model,
                 f"with {description}, {what} gives other results than the model. A branch on a "
-                "size of 0 or 1, or a value kept from an earlier call, is not traced.",
+                "size of 0 or 1 can cause that, and so can an operator that is wrongly translated.",
             )
     if failures:
         warnings.warn(f"Exported, but {failures[0]}", DGLWarning, 3)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLError
-from khop.runtime.watchers import assert_none, hides_values
+from khop.runtime.watchers import assert_none, hides_values, unbatched
 from khop.structure.ids import ID_DTYPES
 
 
@@ -36,7 +36,7 @@ def check_ids(owner: object, name: str, ids: Tensor, stop: int, start: int = 0) 
         return assert_none((ids < start) | (ids >= stop), message)
     if torch.compiler.is_dynamo_compiling() or not ids.numel():
         return
-    low, high = map(int, torch.aminmax(ids))
+    low, high = map(int, torch.aminmax(unbatched(ids)))
     if low < start or high >= stop:
         raise DGLError(
             f"{type(owner).__name__} expects {name} from {start} to {stop - 1}, "

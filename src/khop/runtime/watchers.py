@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing
+from torch._C import _are_functorch_transforms_active, _functorch, _has_storage, _is_tracing
 from torch._C import _len_torch_dispatch_stack as count_modes
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
@@ -73,6 +73,16 @@ def hides_values() -> bool:
 def is_symbolic(size: Any) -> bool:
     """Say whether ``size`` is left open by a tracer. Comparing it would tie the program down."""
     return type(size) is torch.SymInt
+
+
+def unbatched(values: Tensor) -> Tensor:
+    """Return what lies under the transforms of ``torch.func``, so that a check may read it.
+
+    Under ``vmap`` it holds the values of all samples, with a further axis.
+    """
+    while not is_dynamo_compiling() and _functorch.is_functorch_wrapped_tensor(values):
+        values = _functorch.get_unwrapped(values)
+    return values
 
 
 def assert_none(wrong: Tensor, message: str) -> None:

@@ -14,7 +14,7 @@ from khop.errors import DGLError
 from khop.nn._checks import check_shape
 from khop.nn._messages import aggregate, collect, degree_power
 from khop.nn._precision import in_range
-from khop.runtime.watchers import assert_none, hides_values, is_plain
+from khop.runtime.watchers import assert_none, hides_values, is_plain, unbatched
 from khop.structure import Relation
 
 
@@ -129,10 +129,10 @@ def _normalized(
     relation.require_out_edges(f'{type(layer).__name__} with norm="both"')
     if hides_values():
         assert_none(weights <= 0, f"{type(layer).__name__} needs a positive edge_weight.")
-    elif (weights <= 0).any():
+    elif (unbatched(weights) <= 0).any():
         raise DGLError(
             f"{type(layer).__name__} takes square roots, so edge_weight must be positive, "
-            f"but holds {weights.min().item()}."
+            f"but holds {unbatched(weights).min().item()}."
         )
     leaving = sum_messages(relation, "u", "copy", None, weights, False)
     return weights * arriving.rsqrt() * sddmm(relation, "copy_lhs", leaving + eps, None).rsqrt()

@@ -20,7 +20,7 @@ from khop.nn._products import is_idle, linear_of_parts
 from khop.nn._ranges import check_counts
 from khop.nn.conv._parameters import reset_for_relu
 from khop.nn.conv._scaling import SCALINGS, SYMMETRIC_BY_IN_DEGREE, scaled_sum, symmetric
-from khop.runtime.watchers import lasting
+from khop.runtime.watchers import is_transformed, lasting
 
 
 class SGConv(NeedsInEdges):
@@ -73,7 +73,7 @@ class SGConv(NeedsInEdges):
                 feat = scaled_sum(relation, feat, *adjacency)
             smoothed = feat if self.norm is None else self.norm(feat)
         result = self._require_in_edges(relation, self.fc(smoothed))
-        if self._cached and self._cached_h is None:
+        if self._cached and self._cached_h is None and not is_transformed(smoothed):
             self._cached_h = lasting(smoothed.clone, True)
         return result
 

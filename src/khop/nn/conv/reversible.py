@@ -63,6 +63,7 @@ class _Call:
         self, block: GroupRevRes, graph: DGLGraph, args: list[Tensor], parameters: Sequence[Tensor]
     ) -> None:
         self._block, self._graph, self._args, self._parameters = block, graph, args, parameters
+        self._weights = [dict(module.named_parameters()) for module in block.gnn_modules]
         self._conditions: list[_Conditions] = []
         self._output: Tensor | None = None
         self._version = 0
@@ -90,7 +91,11 @@ class _Call:
 
     def _change(self, index: int, values: Tensor, args: Sequence[Tensor]) -> Tensor:
         own_args = [arg.chunk(self._block.groups, -1)[index] for arg in args]
-        return self._block.gnn_modules[index](self._graph, values, *own_args)
+        module, weights = self._block.gnn_modules[index], self._weights[index]
+        if all(weights.get(name) is weight for name, weight in module.named_parameters()):
+            return module(self._graph, values, *own_args)
+        # The forward pass had other weights, as under `functional_call`.
+        return torch.func.functional_call(module, weights, (self._graph, values, *own_args))
 
     def take_over(self, earlier: "_Call") -> None:
         """Let the call that made this one's input drop it."""

@@ -13,7 +13,7 @@ from khop.nn._messages import aggregate, by_degree, collect
 from khop.nn._precision import in_range
 from khop.nn._ranges import check_counts
 from khop.nn._uncompiled import uncompiled
-from khop.runtime.watchers import lasting
+from khop.runtime.watchers import is_transformed, lasting
 from khop.structure import Relation
 
 _NORMS = {"none": None, "batch": nn.BatchNorm1d, "layer": nn.LayerNorm}
@@ -200,7 +200,7 @@ class TWIRLSConv(nn.Module):
         if smoothed is None:
             hidden = self.mlp_bef(nn.functional.dropout(feat, self.inp_dropout, self.training))
             smoothed = self.unfolding(_with_one_loop_each(relation, graph.idtype), hidden)
-            if self.cacheable:
+            if self.cacheable and not is_transformed(smoothed):
                 self.cached_unfolding = lasting(smoothed.clone, True)
         return self.mlp_aft(smoothed)
 

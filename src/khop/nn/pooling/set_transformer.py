@@ -14,7 +14,9 @@ from khop.nn._uncompiled import uncompiled
 from khop.nn.pooling._members import membership
 from khop.nn.pooling.padding import attend_within_sets
 from khop.nn.transformer._all_pairs import feed_forward
+from khop.runtime.watchers import hides_values
 from khop.structure import as_ids
+from khop.structure.runs import assert_lengths
 
 Lengths = Tensor | Sequence[int]
 
@@ -62,7 +64,7 @@ class MultiHeadAttention(nn.Module):
         check_shape(self, "x", x, None, self.d_model)
         check_shape(self, "mem", mem, None, self.d_model)
         sizes = _set_sizes(lengths_x, x, "lengths_x"), _set_sizes(lengths_mem, mem, "lengths_mem")
-        check_shape(self, "lengths_mem", sizes[1], len(sizes[0]))
+        check_shape(self, "lengths_mem", sizes[1], sizes[0].shape[0])
         projected = self.proj_q(x), self.proj_k(mem), self.proj_v(mem)
         mixed = attend_within_sets(*projected, self.num_heads, *sizes, self.dropa)
         state = self.norm_in(x + self.proj_o(mixed))
@@ -98,7 +100,7 @@ class InducedSetAttentionBlock(nn.Module):
 
     def forward(self, feat: Tensor, lengths: Lengths) -> Tensor:
         """Update ``feat`` (N, d_model), which holds sets of ``lengths`` (B,)."""
-        points, counts = _for_each_set(self.inducing_points, len(lengths))
+        points, counts = _for_each_set(self.inducing_points, lengths)
         return self.mha[1](feat, self.mha[0](points, feat, counts, lengths), lengths, counts)
 
 
@@ -120,7 +122,7 @@ class PMALayer(nn.Module):
 
     def forward(self, feat: Tensor, lengths: Lengths) -> Tensor:
         """Reduce ``feat`` (N, d_model), in sets of ``lengths`` (B,), to (B * k, d_model)."""
-        seeds, counts = _for_each_set(self.seed_vectors, len(lengths))
+        seeds, counts = _for_each_set(self.seed_vectors, lengths)
         return self.mha(seeds, self.ffn(feat), counts, lengths)
 
 
@@ -203,13 +205,16 @@ def _apply_blocks(blocks: nn.ModuleList, feat: Tensor, lengths: Tensor) -> Tenso
     return feat
 
 
-def _for_each_set(vectors: Tensor, num_sets: int) -> tuple[Tensor, Tensor]:
+def _for_each_set(vectors: Tensor, lengths: Lengths) -> tuple[Tensor, Tensor]:
+    num_sets = lengths.shape[0] if isinstance(lengths, Tensor) else len(lengths)
     return vectors.repeat(num_sets, 1), torch.full((num_sets,), len(vectors))
 
 
 @uncompiled
 def _set_sizes(lengths: Lengths, rows: Tensor, name: str) -> Tensor:
     sizes = as_ids(lengths, name, None).to(rows.device, torch.int64)
-    if not len(sizes) or sizes.min() < 0 or sizes.sum() != len(rows):
+    if hides_values():
+        assert_lengths(sizes, rows.shape[0], f'The entries of "{name}"')
+    elif not len(sizes) or sizes.min() < 0 or sizes.sum() != len(rows):
         raise DGLError(f'"{name}" must cut {len(rows)} rows into sets, but is {sizes}.')
     return sizes

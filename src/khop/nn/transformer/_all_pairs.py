@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from khop.runtime.watchers import is_transformed
+
 
 def attend(
     query: Tensor,
@@ -22,7 +24,8 @@ def attend(
             and ``factor``, it broadcasts to (B, H, Q, K).
     """
     # PyTorch's fused attention has no second derivative, so it serves inference only.
-    if factor is None and not torch.is_grad_enabled() and not (dropout and dropout.training):
+    is_inference = not (torch.is_grad_enabled() or is_transformed(query, key, value, offset))
+    if factor is None and is_inference and not (dropout and dropout.training):
         mask = None if offset is None else offset.to(query.dtype)
         if hidden is not None:
             mask = ~hidden if mask is None else mask.masked_fill(hidden, -torch.inf)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from khop.nn._checks import check_choice, check_shape
 from khop.nn._ranges import check_counts, check_ids, check_integers
+from khop.runtime.watchers import is_transformed
 
 _LEAST_DEVIATION = 0.01
 # Smaller densities would lead to subnormal numbers, on which processors are very slow.
@@ -116,7 +117,7 @@ class SpatialEncoder3d(nn.Module):
             # Each table holds the rows for a pair's first node, then those for its second.
             first, second = node_type[:, :, None] + 2, node_type[:, None] + self.max_node_type + 3
         scale, shift = [table(first) + table(second) for table in (self.gamma, self.beta)]
-        distance = scale * torch.cdist(coord, coord)[..., None] + shift
+        distance = scale * _distances(coord)[..., None] + shift
         deviation = self.stds.abs() + _LEAST_DEVIATION
         # Each step on (B, N, N, num_kernels) is costly, so the constants are folded first.
         standard = (distance - self.means) * deviation.reciprocal()
@@ -124,3 +125,12 @@ class SpatialEncoder3d(nn.Module):
         exponent = torch.addcmul(log_peak, standard, standard, value=-0.5)
         density = exponent.clamp(min=_LEAST_EXPONENT).exp()
         return self.linear_layer_2(nn.functional.gelu(self.linear_layer_1(density)))
+
+
+def _distances(coord: Tensor) -> Tensor:
+    """Return the distances (B, N, N) between the points ``coord`` (B, N, 3)."""
+    if not is_transformed(coord):
+        return torch.cdist(coord, coord)
+    # `cdist` has no forward derivative. The root of 1 keeps the derivatives at distance 0 finite.
+    squares = (coord[:, :, None] - coord[:, None]).square().sum(-1)
+    return squares.where(squares != 0, 1).sqrt() * (squares != 0)
