@@ -9,7 +9,7 @@ from torch import Tensor
 from khop.convert.joining import as_tensor
 from khop.core import DGLGraph, Frame, contents
 from khop.errors import DGLError
-from khop.runtime.watchers import hides_values
+from khop.runtime.watchers import is_transformed
 from khop.structure import Relation, index_dtype
 from khop.structure.runs import runs_relation
 
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     def membership(self) -> Relation:
         """Return the relation whose edge i leads from row i to its member."""
         total, device = self.frame.num_rows, self.sizes.device
-        if torch.compiler.is_dynamo_compiling() or hides_values():
+        if torch.compiler.is_dynamo_compiling() or is_transformed():
             return runs_relation(self.sizes, total, "The batch sizes")
 
         def build() -> Relation:

@@ -16,7 +16,7 @@ from khop.nn._precision import in_range
 from khop.nn._ranges import check_counts, check_ids
 from khop.nn._uncompiled import uncompiled
 from khop.nn.conv._parameters import reset_for_relu
-from khop.runtime.watchers import is_recording
+from khop.runtime.watchers import is_transformed
 from khop.storage import take_rows
 from khop.structure import Relation
 
@@ -73,7 +73,7 @@ class GatedGraphConv(nn.Module):
         fits = isinstance(feat, Tensor) and feat.ndim == 2 and feat.shape[1] <= self._out_feats
         check_shape(self, "feat", feat, relation.num_src, None if fits else self._in_feats)
         is_typed = etypes is not None or self._n_etypes > 1
-        types = self._recorded_types(relation, etypes) if is_typed and is_recording() else None
+        types = self._unread_types(relation, etypes) if is_typed and is_transformed() else None
         sources = self._typed_sources(relation, etypes) if is_typed and types is None else None
         state = nn.functional.pad(feat, (0, self._out_feats - feat.shape[1]))
         for _ in range(self._n_steps):
@@ -87,7 +87,7 @@ class GatedGraphConv(nn.Module):
             state = self.gru(arriving, state)
         return state
 
-    def _recorded_types(self, relation: Relation, etypes: Any) -> Tensor:
+    def _unread_types(self, relation: Relation, etypes: Any) -> Tensor:
         check_shape(self, "etypes", etypes, relation.num_edges)
         types = etypes.long().to(relation.device)
         check_ids(self, "etypes", types.where(types == etypes.to(types.device), -1), self._n_etypes)
