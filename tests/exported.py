@@ -58,7 +58,7 @@ class Stack(nn.Module):
 
 class GCN(Stack):
     def __init__(self):
-        super().__init__(knn.GraphConv(4, 8), knn.GraphConv(8, 3))
+        super().__init__(knn.GraphConv(4, 8), knn.GraphConv(8, 9))
 
     def forward(self, g, x):
         return super().forward(khop.add_self_loop(g), x)
@@ -69,13 +69,14 @@ def sage():
 
 
 def gat():
-    return Stack(knn.GATConv(4, 3, 2, 0.5, 0.5, residual=True, allow_zero_in_degree=True))
+    return Stack(knn.GATConv(4, 4, 2, 0.5, 0.5, residual=True, allow_zero_in_degree=True))
 
 
 class GIN(nn.Module):
     def __init__(self):
         super().__init__()
-        self.conv = knn.GINConv(nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Tanh()))
+        self.conv = knn.GINConv(nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh()))
+        self.conv.apply_func(torch.randn(3, 4) + 2)
         self.pool = knn.SumPooling()
 
     def forward(self, g, x):
@@ -86,7 +87,7 @@ class GIN(nn.Module):
 class Typed(nn.Module):
     def __init__(self):
         super().__init__()
-        layers = knn.GraphConv(4, 3), knn.SAGEConv(4, 3, "mean"), knn.GINConv(nn.Linear(4, 3))
+        layers = knn.GraphConv(4, 8), knn.SAGEConv(4, 8, "mean"), knn.GINConv(nn.Linear(4, 8))
         self.conv = knn.HeteroGraphConv(dict(zip(RELATIONS, layers, strict=True)))
 
     def forward(self, g, x):
@@ -100,7 +101,7 @@ class OwnMessage(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.linear = nn.Linear(10, 3)
+        self.linear = nn.Linear(10, 8)
 
     def message(self, edges):
         both = torch.cat([edges.src["x"], edges.dst["x"], edges.data["w"]], 1)
@@ -108,7 +109,9 @@ class OwnMessage(nn.Module):
 
     def forward(self, g):
         g.update_all(self.message, fn.mean("m", "h"))
-        return g.ndata["h"]
+        return g.ndata["h"], (0 * g.ndata["x"][:, :2]).index_add(
+            0, g.edges()[1], g.edata["w"].round()
+        )
 
 
 class Calling(nn.Module):

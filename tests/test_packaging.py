@@ -34,7 +34,9 @@ def test_dgl_asks_for_exactly_this_khop():
 
 def test_the_lowest_constraints_are_the_declared_bounds():
     extras = KHOP["optional-dependencies"]
-    declared = by_name([*KHOP["dependencies"], *extras["rdf"], *DGL["dependencies"]])
+    declared = by_name(
+        [*KHOP["dependencies"], *extras["onnx"], *extras["rdf"], *DGL["dependencies"]]
+    )
     del declared["khop"]
     lines = (ROOT / "constraints-lowest.txt").read_text("utf-8").splitlines()
     pinned = by_name(line for line in lines if not line.startswith("#"))

@@ -66,7 +66,7 @@ def test_results_on_other_graphs_without_khop(served, name):
     [
         ("gcn", "src dst x", "output"),
         ("gin", "batch_num_nodes src dst x", "output_0 output_1"),
-        ("own", "ndata_x src dst edata_w", "output"),
+        ("own", "ndata_x src dst edata_w", "output_0 output_1"),
         (
             "typed",
             "src_sold_to dst_sold_to src_buys dst_buys src_knows dst_knows x_item x_user",
@@ -95,9 +95,17 @@ def test_the_file_checks_its_inputs(served, name, values, message):
         onnxruntime.InferenceSession(path).run(None, {**np.load(cases[0]), name: np.array(values)})
 
 
-def test_an_operator_that_onnx_lacks_is_named_and_the_old_file_stays(tmp_path):
+def accumulated(g, x):
+    return x.index_put((g.edges()[1],), x[g.edges()[0]], accumulate=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(lambda g, x: x.digamma(), "no translation to ONNX.*digamma"), (accumulated, "index_put")],
+)
+def test_a_refusal_names_the_operator_and_leaves_the_old_file(function, message, tmp_path):
     path = tmp_path / "model.onnx"
     path.write_text("old")
-    with pytest.raises(khop.DGLError, match="no translation to ONNX.*digamma"):
-        khop.export(models.Calling(lambda g, x: x.digamma()), with_features(graph(3, 4)), path)
+    with pytest.raises(khop.DGLError, match=message):
+        khop.export(models.Calling(function), with_features(graph(3, 4)), path)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(path.name, "old")]

@@ -17,6 +17,15 @@ pytestmark = [
 ]
 EDGES = ([0, 3, 1, 1, 2, 0, 4], [2, 0, 2, 1, 4, 3, 0])
 NTYPES, ETYPES = torch.tensor([1, 0, 1, 1, 0]), torch.tensor([1, 0, 2, 2, 0, 1, 1])
+
+
+def by_mailbox(_, g, x):
+    with g.local_scope():
+        g.ndata["x"] = x
+        g.update_all(khop.function.copy_u("x", "m"), lambda v: {"y": v.mailbox["m"].sin().sum(1)})
+        return g.ndata["y"]
+
+
 LAYERS = {
     "hgt": (lambda: knn.HGTConv(4, 2, 2, 2, 3), lambda f, g, x: f(g, x, NTYPES, ETYPES)),
     "rgcn": (lambda: knn.RelGraphConv(4, 2, 3), lambda f, g, x: f(g, x, ETYPES)),
@@ -24,6 +33,7 @@ LAYERS = {
     "weighted": (lambda: knn.TAGConv(4, 2), lambda f, g, x: f(g, x, x.flatten()[:7].exp())),
     "reversible": (lambda: knn.GroupRevRes(knn.GraphConv(2, 2)), lambda f, g, x: f(g, x)),
     "points": (lambda: knn.SpatialEncoder3d(2), lambda f, g, x: f(x[None, :, :3])),
+    "reducer": (torch.nn.Identity, by_mailbox),
     "sets": (lambda: knn.SetTransformerEncoder(4, 2, 2, 3), lambda f, g, x: f(g, x)),
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from khop.autograd.composite import narrowed
 from khop.autograd.functions import combine_on_edges, softmax_on_edges, sum_messages
 from khop.autograd.operators import autocast, checked, edge_softmax, sddmm
 from khop.errors import DGLError
@@ -229,7 +230,7 @@ def _composed(
     shares = shares if weights is None else shares * weights[..., None]
     out = sum_messages(relation, "v", "mul", operands.messages(), shares, False)
     dtype = Operands(*given).messages().dtype
-    return out.to(dtype), shares.to(dtype)
+    return narrowed(out, dtype), narrowed(shares, dtype)
 
 
 def _differentiable_grads(

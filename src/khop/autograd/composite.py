@@ -4,7 +4,10 @@ They serve wherever ``watchers.is_transformed`` holds, and store a message for e
 is changed in place, and no shape depends on a value.
 """
 
+import contextlib
 import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
@@ -15,6 +18,20 @@ from khop.kernels.reference._shared import combine, rows_at, sum_by, sum_dtype, 
 from khop.runtime.watchers import hides_values, is_recording, is_symbolic
 from khop.structure import Relation
 
+Reduction = Callable[[Tensor, Tensor, int, str], Tensor | None]
+"""Takes ids (E,), terms (E, ...), the number of rows, and "sum", "amax" or "amin"; may decline."""
+_reduction: ContextVar[Reduction] = ContextVar("reduction", default=lambda *_: None)
+
+
+@contextlib.contextmanager
+def reducing_by(reduction: Reduction) -> Iterator[None]:
+    """Meanwhile, offer each sum and extreme of a trace to ``reduction``, for another runtime."""
+    token = _reduction.set(reduction)
+    try:
+        yield
+    finally:
+        _reduction.reset(token)
+
 
 def sum_messages(
     relation: Relation, into: str, op: str, node: Tensor | None, edge: Tensor | None, mean: bool
@@ -24,7 +41,7 @@ def sum_messages(
     total = _sum_at(relation, into, sent)
     if mean:
         total = total / _by_row(relation.degrees(into == "u").clamp(min=1), total)
-    return total.to(dtype)
+    return narrowed(total, dtype)
 
 
 def select_messages(
@@ -47,7 +64,7 @@ def select_messages(
         values = values.masked_fill(values.isinf(), 0)
     elif is_symbolic(relation.num_edges):
         values = values.masked_fill(lacks_edges(relation), 0)
-    return values.to(dtype)
+    return narrowed(values, dtype)
 
 
 def lacks_edges(relation: Relation) -> Tensor:
@@ -85,7 +102,7 @@ def combine_on_edges(
     values = _on_edges(relation, lhs, lhs_at)
     if rhs is not None:
         values = combine(op, values, _on_edges(relation, rhs, rhs_at))
-    return values.to(lhs.dtype)
+    return narrowed(values, lhs.dtype)
 
 
 def softmax_on_edges(relation: Relation, scores: Tensor, over: str) -> Tensor:
@@ -93,7 +110,16 @@ def softmax_on_edges(relation: Relation, scores: Tensor, over: str) -> Tensor:
     wide = widened(scores)
     peaks = _extreme_at(relation, over, wide.detach(), "amax", -math.inf)
     powers = (wide - _on_edges(relation, peaks, over)).exp()
-    return (powers / _on_edges(relation, _sum_at(relation, over, powers), over)).to(scores.dtype)
+    shares = powers / _on_edges(relation, _sum_at(relation, over, powers), over)
+    return narrowed(shares, scores.dtype)
+
+
+def narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return ``values`` in ``dtype``, as a tensor that the caller may change in place."""
+    if values.dtype == dtype:
+        return values
+    # In a program of PyTorch 2.6, what `to` returns is frozen.
+    return values.to(dtype).clone() if hides_values() else values.to(dtype)
 
 
 def _messages(
@@ -115,16 +141,24 @@ def _on_edges(relation: Relation, values: Tensor, at: str) -> Tensor:
 def _sum_at(relation: Relation, at: str, sent: Tensor) -> Tensor:
     if not is_recording():
         return sum_by(relation.coo()[at == "v"], sent, count_at(relation, at))
+    if (total := _offered(relation, at, sent, "sum")) is not None:
+        return total
     # In one piece, whatever the size. And not by `index_add`: ONNX Runtime runs that on several
     # threads, which lose each other's terms where edges share a node.
     wide = sent.to(sum_dtype(sent))
     total = wide.new_zeros((count_at(relation, at), *sent.shape[1:]))
-    return total.scatter_add(0, _rows_for(relation, at, sent), wide).to(sent.dtype)
+    return narrowed(total.scatter_add(0, _rows_for(relation, at, sent), wide), sent.dtype)
 
 
 def _extreme_at(relation: Relation, at: str, sent: Tensor, how: str, start: float) -> Tensor:
+    if (best := _offered(relation, at, sent, how)) is not None:
+        return best
     initial = sent.new_full((count_at(relation, at), *sent.shape[1:]), start)
     return initial.scatter_reduce(0, _rows_for(relation, at, sent), sent, how)
+
+
+def _offered(relation: Relation, at: str, sent: Tensor, how: str) -> Tensor | None:
+    return _reduction.get()(relation.coo()[at == "v"], sent, count_at(relation, at), how)
 
 
 def _rows_for(relation: Relation, at: str, sent: Tensor) -> Tensor:

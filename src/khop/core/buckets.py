@@ -67,7 +67,7 @@ def _collected(
     for result, nodes in zip(results, plan.nodes, strict=True):
         as_column(key, result.get(key), len(nodes))
     parts = [result[key] for result in results]
-    shapes = sorted({tuple(part.shape[1:]) for part in parts})
+    shapes = sorted({tuple(map(int, part.shape[1:])) for part in parts})
     if len(shapes) > 1:
         raise DGLError(f"The reducer gives {key!r} rows of shape {shapes[0]} and {shapes[1]}.")
     dtype = functools.reduce(torch.promote_types, (part.dtype for part in parts))

@@ -5,12 +5,14 @@ from typing import Any
 
 import onnxruntime  # noqa: F401  (its absence is reported before any work is done)
 import torch
-from onnxscript import ir, opset18
+from onnxscript import ir
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from khop.autograd import composite
 from khop.exporting.arguments import Arguments, Tensors
 from khop.exporting.layout import Layout
+from khop.exporting.onnx_operators import TRANSLATIONS, has_racing_scatter, reduce_rows
 from khop.exporting.onnx_trials import run_each
 from khop.exporting.probes import Outcome
 from khop.exporting.refusals import refusal
@@ -38,7 +40,7 @@ def translated(
 
     def with_checks(tensors: Tensors) -> tuple[Tensor, ...]:
         checks.found.clear()
-        with checks:
+        with checks, composite.reducing_by(reduce_rows):
             results = named(function(tensors))
         # Copies, since a value of ONNX has one name.
         return *[x.clone() for x in results.values()], *[x.clone() for x, _ in checks.found]
@@ -52,12 +54,14 @@ def translated(
             opset_version=OPSET,
             optimize=False,
             verbose=False,
-            custom_translation_table=_TRANSLATIONS,
+            custom_translation_table=TRANSLATIONS,
         )
     except torch.onnx.errors.OnnxExporterError as error:
         raise refusal(model, f"it has no translation to ONNX: {_cause(error)}") from error
     graph = done.model.graph
-    _check_scatters(model, graph)
+    if has_racing_scatter(graph):
+        advice = "Use index_add or scatter_add."
+        raise refusal(model, f"ONNX Runtime loses terms in index_put(accumulate=True). {advice}")
     for value, name in zip([*graph.inputs, *graph.outputs], [*inputs, *output_names], strict=False):
         _rename(graph, value, name)
     _enforce(graph, layout, [message for _, message in checks.found])
@@ -84,45 +88,21 @@ class _Checks(TorchFunctionMode):
         if func is torch._assert_async:
             message = args[1] if len(args) > 1 else "An assertion failed."
             return self.found.append((args[0].reshape(()).bool(), message))
+        # PyTorch 2.6 fails to translate these two.
+        if func is torch.addcmul and len(args) == 3 and not kwargs:
+            return args[0] + args[1] * args[2]
+        if func is nn.functional.batch_norm and not kwargs["training"]:
+            return _normalized(*args, kwargs["weight"], kwargs["bias"], kwargs["eps"])
         return func(*args, **(kwargs or {}))
 
 
-def _stable_sort(self: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
-    # Of equal values, TopK takes the earlier first.
-    count = opset18.Gather(opset18.Shape(self), opset18.Constant(value_ints=[dim]))
-    return opset18.TopK(self, count, axis=dim, largest=descending, sorted=True)
-
-
-def _index_add(self: Any, dim: int, index: Any, source: Any, alpha: float = 1) -> Any:
-    rank = len(self.shape)
-    others = [axis for axis in range(rank) if axis != dim % rank]
-    index = opset18.Unsqueeze(index, opset18.Constant(value_ints=others)) if others else index
-    if alpha != 1:
-        source = opset18.Mul(
-            source, opset18.CastLike(opset18.Constant(value_float=float(alpha)), source)
-        )
-    places = opset18.Expand(index, opset18.Shape(source))
-    return opset18.ScatterElements(self, places, source, axis=dim, reduction="add")
-
-
-_TRANSLATIONS: Any = {
-    torch.ops.aten.sort.stable: _stable_sort,
-    torch.ops.aten.index_add.default: _index_add,
-}
-
-
-def _check_scatters(model: nn.Module, graph: Any) -> None:
-    """Refuse ScatterND as a reduction. In ONNX Runtime, its threads overwrite each other."""
-    for node in graph:
-        if (
-            node.op_type == "ScatterND"
-            and node.attributes.get_string("reduction", "none") != "none"
-        ):
-            raise refusal(
-                model,
-                "ONNX Runtime loses terms in index_put with accumulate=True. "
-                "Use index_add or scatter_add.",
-            )
+def _normalized(
+    x: Tensor, mean: Tensor, variance: Tensor, gain: Any, bias: Any, eps: float
+) -> Tensor:
+    scale = (variance + eps).rsqrt() * (1 if gain is None else gain)
+    shape = (-1, *[1] * (x.ndim - 2))
+    result = (x - mean.view(shape)) * scale.view(shape)
+    return result if bias is None else result + bias.view(shape)
 
 
 def _cause(error: BaseException) -> str:

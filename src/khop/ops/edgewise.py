@@ -132,7 +132,7 @@ def _softmax_across_relations(graph: DGLGraph, logits: Mapping[Any, Tensor], ove
         relation = contents(graph).relations[type_id]
         autograd.operators.checked(relation, scores[type_id], "e")
         ends.append(relation.coo()[side].long() + starts[schema.ends[type_id][side]])
-    kinds = {(tuple(values.shape[1:]), values.dtype) for values in scores.values()}
+    kinds = {(tuple(map(int, x.shape[1:])), x.dtype) for x in scores.values()}
     if len(kinds) > 1:
         raise DGLError(f"The logits of all relations need one row shape and dtype, not {kinds}.")
     rivals, parts = torch.cat(ends), [scores[type_id] for type_id in type_ids]
