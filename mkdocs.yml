@@ -42,6 +42,7 @@ nav:
       - modules.md
       - writing-a-layer.md
       - models.md
+      - export.md
   - Training at scale:
       - minibatches.md
       - graphbolt.md

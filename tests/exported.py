@@ -58,7 +58,7 @@ class Stack(nn.Module):
 
 class GCN(Stack):
     def __init__(self):
-        super().__init__(knn.GraphConv(4, 8), knn.GraphConv(8, 9))
+        super().__init__(knn.GraphConv(4, 8))
 
     def forward(self, g, x):
         return super().forward(khop.add_self_loop(g), x)
@@ -70,6 +70,16 @@ def sage():
 
 def gat():
     return Stack(knn.GATConv(4, 4, 2, 0.5, 0.5, residual=True, allow_zero_in_degree=True))
+
+
+class Three(nn.ModuleDict):
+    """GCN, GraphSAGE and GAT side by side, since each export takes seconds."""
+
+    def __init__(self):
+        super().__init__({"gcn": GCN(), "sage": sage(), "gat": gat()})
+
+    def forward(self, g, x):
+        return {name: model(g, x) for name, model in self.items()}
 
 
 class GIN(nn.Module):

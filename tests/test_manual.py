@@ -15,7 +15,8 @@ def samples(language):
         text = page.read_text(encoding="utf-8")
         found = re.finditer(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
         if blocks := ["\n" * text.count("\n", 0, m.start(1)) + m[1] for m in found]:
-            yield pytest.param(page, blocks, id=page.name)
+            marks = [pytest.mark.slow] if page.name == "export.md" else []
+            yield pytest.param(page, blocks, id=page.name, marks=marks)
 
 
 @pytest.mark.parametrize(("page", "blocks"), list(samples("python")))

@@ -45,7 +45,6 @@ _LAZY_PACKAGES = (
     "tables",
 )
 _LAZY_NAMES = {
-    "ExportedModel": "exporting",
     "export": "exporting",
     "knn_graph": "geometry",
     "load_graphs": "io",

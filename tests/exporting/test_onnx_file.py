@@ -35,9 +35,7 @@ def served(tmp_path_factory):
     usual = [with_features(g) for g in [graph(5, 9), *other_graphs()]]
     typed = [models.typed_graph(4, 4, 6, 6, 1), *models.other_typed_graphs()]
     for name, model, calls in [
-        ("gcn", models.GCN(), usual),
-        ("sage", models.sage(), usual),
-        ("gat", models.gat(), usual),
+        ("three", models.Three(), usual),
         ("gin", models.GIN(), usual),
         ("typed", models.Typed(), [with_features(g) for g in typed]),
         ("own", models.OwnMessage(), [(g,) for g, _ in usual]),
@@ -53,7 +51,7 @@ def served(tmp_path_factory):
     return results
 
 
-@pytest.mark.parametrize("name", ["gcn", "sage", "gat", "gin", "typed", "own"])
+@pytest.mark.parametrize("name", ["three", "gin", "typed", "own"])
 def test_results_on_other_graphs_without_khop(served, name):
     _, _, cases, wanted = served[name]
     for case, tensors in zip(cases, wanted, strict=True):
@@ -64,7 +62,7 @@ def test_results_on_other_graphs_without_khop(served, name):
 @pytest.mark.parametrize(
     ("name", "inputs", "outputs"),
     [
-        ("gcn", "src dst x", "output"),
+        ("three", "src dst x", "output_gcn output_sage output_gat"),
         ("gin", "batch_num_nodes src dst x", "output_0 output_1"),
         ("own", "ndata_x src dst edata_w", "output_0 output_1"),
         (

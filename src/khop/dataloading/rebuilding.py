@@ -22,7 +22,7 @@ def is_rebuilt(options: dict[str, Any]) -> bool:
 def settings_of_copy(
     options: dict[str, Any], batch_size: int, drop_last: bool, shuffle: bool
 ) -> tuple[int, bool, bool]:
-    """Take Lightning's additions out of ``options``, and return the three settings that it means."""
+    """Take Lightning's additions out of ``options``, and return the three settings meant."""
     del options["sampler"], options["batch_sampler"]
     if options.get("collate_fn") is default_convert:
         del options["collate_fn"]

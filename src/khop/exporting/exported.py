@@ -72,11 +72,9 @@ def export(
             the extra ``khop[onnx]``.
         kwargs: An example of its keyword arguments.
 
-    Example:
-        >>> layer, g = khop.nn.SAGEConv(4, 2, "mean"), khop.rand_graph(5, 9)
-        >>> exported = khop.export(layer, (g, torch.ones(5, 4)))  # doctest: +SKIP
-        >>> exported.input_names  # doctest: +SKIP
-        ('src', 'dst', 'feat')
+    Returns:
+        An object with the ``program``, its ``input_names`` and ``output_names``, and a method
+        ``inputs(*args, **kwargs)`` that turns any arguments of the model into the inputs.
     """
     if not isinstance(model, nn.Module):
         raise DGLError(f'"model" must be a torch.nn.Module, not {type(model).__name__}.')

@@ -137,7 +137,10 @@ def run_model(
         # Made-up arguments need not suit the model.
         with contextlib.suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            trials.append(run(*probe))
+            trial = run(*probe)
+            # Such as the mean of no rows, which each runtime takes in its own way.
+            if not any(result.isnan().any() for result in trial.results):
+                trials.append(trial)
     return trials
 
 
