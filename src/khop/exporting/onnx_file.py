@@ -92,7 +92,8 @@ class _Checks(TorchFunctionMode):
         if func is torch.addcmul and len(args) == 3 and not kwargs:
             return args[0] + args[1] * args[2]
         if func is nn.functional.batch_norm and not kwargs["training"]:
-            return _normalized(*args, kwargs["weight"], kwargs["bias"], kwargs["eps"])
+            x, mean, variance = args
+            return _normalized(x, mean, variance, kwargs["weight"], kwargs["bias"], kwargs["eps"])
         return func(*args, **(kwargs or {}))
 
 

@@ -63,7 +63,7 @@ class _Call:
         self, block: GroupRevRes, graph: DGLGraph, args: list[Tensor], parameters: Sequence[Tensor]
     ) -> None:
         self._block, self._graph, self._args, self._parameters = block, graph, args, parameters
-        self._weights = [dict(module.named_parameters()) for module in block.gnn_modules]
+        self._weights: list[Any] = [dict(module.named_parameters()) for module in block.gnn_modules]
         self._conditions: list[_Conditions] = []
         self._output: Tensor | None = None
         self._version = 0
