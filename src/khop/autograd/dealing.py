@@ -34,7 +34,8 @@ def collect_rows(parts: Sequence[Tensor], ids: Sequence[Tensor]) -> Tensor:
 
 
 def _joined(ids: Sequence[Tensor]) -> Tensor:
-    return torch.cat([part.flatten() for part in ids])
+    # Under vmap, PyTorch 2.6 takes only int64.
+    return torch.cat([part.flatten() for part in ids]).long()
 
 
 class _Deal(torch.autograd.Function):
