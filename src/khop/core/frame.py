@@ -12,7 +12,7 @@ from khop.core.column import Column, LazyColumn, deferred
 from khop.core.placeholder import LazyFeature
 from khop.errors import DGLError
 from khop.storage import Feature
-from khop.structure.ids import copied
+from khop.structure.ids import copied, vouched
 
 Initializer = Callable[[tuple[int, ...], torch.dtype, torch.device, slice], Tensor]
 
@@ -89,9 +89,12 @@ class Frame(MutableMapping[str, Tensor]):
         return Frame(self.num_rows, dict(self.columns), self.initializers, self.renumberings)
 
     def take(self, rows: Tensor, id_key: str | None = None) -> Frame:
-        """Return the ``rows`` (K,), gathered lazily; ``id_key`` stores the ids themselves."""
+        """Return the checked ``rows`` (K,), gathered lazily; ``id_key`` stores their ids."""
         # Users may change the stored ids in place before the other columns are read.
         is_shown = id_key is not None and len(self.columns) > (id_key in self.columns)
+        if rows.is_cuda:
+            # Ids that are not stored may be the caller's own, so an alias is vouched for.
+            rows = vouched(rows.detach() if id_key is None else rows, self.num_rows)
         own = copied(rows, rows.dtype) if is_shown else rows
         columns: dict[str, Column] = {
             key: rows if key == id_key else deferred(column, own)
@@ -120,6 +123,8 @@ class Frame(MutableMapping[str, Tensor]):
     def write_rows(self, key: str, rows: Tensor, values: Tensor) -> None:
         """Replace a column by one whose ``rows`` (K,) hold ``values`` (K, ...)."""
         old = self[key] if key in self else self.initial(key, values, 0, self.num_rows)
+        if values.dtype != old.dtype and old.is_floating_point() and _is_autocast(values):
+            values = values.to(old.dtype)
         _check_same_scheme(key, old, values)
         self.columns[key] = old.index_copy(0, rows.long(), values)
 
@@ -168,6 +173,12 @@ def checked_frame(
     """Return a frame of ``columns`` from outside, each checked to be (num_rows, ...)."""
     checked = {key: as_column(key, values, num_rows) for key, values in columns.items()}
     return Frame(num_rows, checked, initializers)
+
+
+def _is_autocast(values: Tensor) -> bool:
+    """Say whether autocast, and not the caller, may have chosen the dtype of ``values``."""
+    is_known = values.is_floating_point() and (values.is_cpu or values.is_cuda)
+    return is_known and torch.is_autocast_enabled(values.device.type)
 
 
 def _scheme(column: Column) -> Scheme:

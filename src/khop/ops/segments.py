@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
-from khop import autograd
+from khop.autograd.operators import reduce_members, softmax_members
 from khop.errors import DGLError
 from khop.runtime.watchers import is_recording
 from khop.structure import Relation, as_ids
+from khop.structure.ids import uploaded
+from khop.structure.known import facts_of
 from khop.structure.runs import runs_relation
 
 __all__ = ["segment_reduce", "segment_softmax"]
@@ -17,14 +19,20 @@ def segment_relation(seglen: Tensor, value: Tensor) -> Relation:
     if not isinstance(value, Tensor) or not value.ndim:
         raise DGLError('"value" must be a tensor with a row for each item.')
     count = value.shape[0]
-    lengths = as_ids(seglen, "seglen", None).to(value.device)
+    lengths = as_ids(seglen, "seglen", None)
     if is_recording():
-        return runs_relation(lengths, count, "The segment lengths")
-    indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    if len(lengths) and not 0 <= int(lengths.min()) <= int(lengths.max()) <= count:
+        return runs_relation(lengths.to(value.device), count, "The segment lengths")
+    if (known := facts_of(lengths).get("values")) is not None:
+        least, most, total = min(known, default=0), max(known, default=0), sum(known)
+    elif len(lengths):
+        least, most, total = torch.stack([*lengths.aminmax(), lengths.sum()]).tolist()
+    else:
+        least = most = total = 0
+    if not 0 <= least <= most <= count:
         raise DGLError(f"Segment lengths must be between 0 and the number of rows, {count}.")
-    if indptr[-1] != count:
-        raise DGLError(f"Segment lengths sum to {int(indptr[-1])}, but there are {count} rows.")
+    if total != count:
+        raise DGLError(f"Segment lengths sum to {total}, but there are {count} rows.")
+    indptr = uploaded(torch.nn.functional.pad(lengths.cumsum(0), (1, 0)), value.device)
     return Relation.from_csc(indptr, torch.arange(count, device=value.device), None, count)
 
 
@@ -38,9 +46,9 @@ def segment_reduce(seglen: Tensor, value: Tensor, reducer: str = "sum") -> Tenso
         >>> khop.ops.segment_reduce(torch.tensor([2, 0, 1]), torch.tensor([1.0, 2.0, 4.0]))
         tensor([3., 0., 4.])
     """
-    return autograd.spmm(segment_relation(seglen, value), "copy_rhs", reducer, None, value, True)
+    return reduce_members(segment_relation(seglen, value), reducer, value)
 
 
 def segment_softmax(seglen: Tensor, value: Tensor) -> Tensor:
     """Normalise ``value`` (N, ...) within segments of lengths ``seglen`` (B,)."""
-    return autograd.edge_softmax(segment_relation(seglen, value), value)
+    return softmax_members(segment_relation(seglen, value), value)
