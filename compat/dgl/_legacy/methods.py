@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from khop import DGLError, DGLGraph
-from khop.core import contents
 from khop.core.names import Etype
 
 
@@ -89,9 +88,6 @@ _LEFT_OUT = {
 _METHODS: dict[str, Any] = {
     **{old: getattr(DGLGraph, new) for old, new in _RENAMED.items()},
     **{name: _refusal(name, advice) for name, advice in _LEFT_OUT.items()},
-    # Private in DGL too, but published programs read them.
-    "_node_frames": property(lambda self: contents(self).node_frames),
-    "_edge_frames": property(lambda self: contents(self).edge_frames),
     "adj": _adj_of_any_age,
     "adjacency_matrix": _adj_of_any_age,
     "adjacency_matrix_scipy": _adjacency_matrix_scipy,

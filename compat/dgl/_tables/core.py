@@ -7,10 +7,12 @@ def _pick(module: str, *names: str) -> list[str]:
     return [f"{old}{sign}{module}:{new}" for old, sign, new in parts]
 
 
-_BACKEND = ["dgl._legacy.backend"]
+_INDEX_OPS = "dgl._legacy.index_ops"
+_BACKEND = ["dgl._legacy.backend", _INDEX_OPS]
+_PLAIN_OPS = _pick(_INDEX_OPS, "_gspmm=plain_gspmm", "_gsddmm=plain_gsddmm")
 _BASE = "dgl._legacy.base"
 _GRAPH_CLASS = _pick("khop.core", "DGLGraph", "DGLHeteroGraph=DGLGraph")
-_BUILTINS = _pick("khop.function", "copy_src=copy_u", "copy_edge=copy_e", "src_mul_edge=u_mul_e")
+_BUILTINS = _pick("dgl._legacy.function", "copy_src", "copy_edge", "src_mul_edge")
 _OLD_TRANSFORMS = _pick(
     "khop.transforms", "to_simple_graph=to_simple", "laplacian_pe=lap_pe", "LaplacianPE=LapPE"
 )
@@ -42,9 +44,12 @@ MODULES: dict[str, list[str]] = {
         *_pick("dgl._legacy.backend", "backend_name", "load_backend"),
     ],
     "dgl._ffi.base": ["khop.errors:DGLError", "dgl:__version__"],
+    "dgl._sparse_ops": _PLAIN_OPS,
+    "dgl.sparse": _PLAIN_OPS,
     "dgl.backend": _BACKEND,
     "dgl.backend.backend": _BACKEND,
     "dgl.backend.pytorch": _BACKEND,
+    "dgl.backend.pytorch.sparse": [_INDEX_OPS],
     "dgl.backend.pytorch.tensor": _BACKEND,
     "dgl.base": [_BASE],
     "dgl.batch": _pick("khop.batching", "batch", "slice_batch", "unbatch"),
@@ -56,6 +61,9 @@ MODULES: dict[str, list[str]] = {
     "dgl.generators": _pick("khop.convert", "rand_bipartite", "rand_graph"),
     "dgl.global_config": _pick(_BASE, "is_libxsmm_enabled", "use_libxsmm"),
     "dgl.heterograph": [*_GRAPH_CLASS, "khop.core:DGLBlock"],
+    "dgl.heterograph_index": _pick(
+        "dgl._legacy.graph_index", "HeteroGraphIndex", "create_unitgraph_from_coo"
+    ),
     "dgl.homophily": ["khop.measures"],
     "dgl.init": ["khop.core.frame:zero_initializer", f"{_BASE}:base_initializer"],
     "dgl.label_informativeness": ["khop.measures"],

@@ -14,5 +14,5 @@ MODULES: dict[str, list[str]] = {
     "dgl.frame": [f"Column={_RECORD}"],
     "dgl.graph": [f"DGLGraph={_TOO_OLD}"],
     "dgl.graph_index": [f"GraphIndex={_TOO_OLD}"],
-    "dgl.heterograph_index": [f"HeteroGraphIndex={_RECORD}", f"HeteroPickleStates={_RECORD}"],
+    "dgl.heterograph_index": [f"HeteroPickleStates={_RECORD}"],
 }

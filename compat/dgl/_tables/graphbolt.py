@@ -5,6 +5,7 @@ _NAMES = [
     "ItemSetDict=khop.graphbolt:HeteroItemSet",
     "khop.graphbolt.names:CANONICAL_ETYPE_DELIMITER",
     "dgl._legacy.graphbolt:is_wsl",
+    "dgl._legacy.ondisk",
 ]
 _TOP = """base dataloader dataset external_utils feature_fetcher feature_store impl internal
     item_sampler itemset minibatch minibatch_transformer negative_sampler ondisk_dataset

@@ -25,7 +25,7 @@ LEFT_OUT: dict[str, str] = {
     **{
         f"dgl.{name}": _NATIVE
         for name in (
-            *("_ffi.function", "_ffi.ndarray", "_sparse_ops", "container"),
+            *("_ffi.function", "_ffi.ndarray", "container"),
             *("ndarray", "get_global_func", "register_func"),
         )
     },

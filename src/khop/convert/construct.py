@@ -37,7 +37,7 @@ def graph(
         >>> khop.graph(([0, 1], [1, 2]), num_nodes=4).edges()
         (tensor([0, 1]), tensor([1, 2]))
     """
-    edges = read_edges(data)
+    edges = read_edges(data, convert=idtype is not None)
     is_compressed = isinstance(data, tuple) and edges.layout != "coo"
     if is_compressed and num_nodes not in (None, rows := len(edges.first) - 1):
         raise DGLError(f'"indptr" describes {rows} nodes, but "num_nodes" is {num_nodes}.')
@@ -65,7 +65,7 @@ def heterograph(
     """
     etypes = _sorted_etypes(data_dict)
     ntypes = sorted({*(end for etype in etypes for end in etype[::2]), *(num_nodes_dict or {})})
-    edges = [read_edges(data_dict[etype]) for etype in etypes]
+    edges = [read_edges(data_dict[etype], convert=idtype is not None) for etype in etypes]
     counts = _given_counts(ntypes, num_nodes_dict, "num_nodes_dict")
     return _build(graph_schema(ntypes, etypes), edges, counts, idtype, device)
 
@@ -105,7 +105,7 @@ def create_block(
     dsttypes = sorted({*(etype[2] for etype in etypes), *(num_dst_nodes or {})})
     counts = _given_counts(srctypes, num_src_nodes, "num_src_nodes")
     counts += _given_counts(dsttypes, num_dst_nodes, "num_dst_nodes")
-    edges = [read_edges(data_dict[etype]) for etype in etypes]
+    edges = [read_edges(data_dict[etype], convert=idtype is not None) for etype in etypes]
     return _build(block_schema(srctypes, dsttypes, etypes), edges, counts, idtype, device)
 
 

@@ -27,7 +27,8 @@ def to_homogeneous(
     The old ids are the features ``NID`` (N,) and ``EID`` (E,).
 
     Args:
-        ndata: The node features to join. One that only some types have is left out, with a warning.
+        ndata: The key, or keys, of the node features to join. One that only some types have is
+            left out, with a warning.
         edata: Likewise, for edges.
         store_type: Keep the old type ids, as int64, in ``NTYPE`` (N,) and ``ETYPE`` (E,).
         return_count: Also return two lists: the numbers of nodes and of edges of each type.
@@ -84,10 +85,8 @@ def flatten_relations(graph: DGLGraph, etypes: Sequence[int]) -> DGLGraph:
 
 
 def _wanted(frames: Sequence[Frame], keys: Iterable[str] | None) -> list[str]:
-    if isinstance(keys, str):
-        raise DGLError(f"Give the features to keep as a list of keys, not as {keys!r}.")
     kept = []
-    for key in keys or ():
+    for key in [keys] if keys and isinstance(keys, str) else keys or ():
         if all(key in frame for frame in with_rows(frames)):
             kept.append(key)
         elif any(key in frame for frame in frames):

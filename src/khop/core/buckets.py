@@ -41,6 +41,7 @@ def reduce_by_degree(
     frame: Frame,
     ntype: str,
     node_ids: Tensor,
+    owner: Any,
 ) -> dict[str, Tensor]:
     """Reduce ``messages`` (E, ...) to values (num_dst, ...); nodes without any are initialized."""
     plan = relation.cached("buckets", lambda: _plan(relation))
@@ -52,7 +53,7 @@ def reduce_by_degree(
     wrap, results = mailbox.wrapper_for(reducer), []
     for index, nodes in enumerate(plan.nodes):
         boxes = {key: wrap(parts[index]) for key, parts in mail.items()}
-        batch = NodeBatch(ntype, node_ids[nodes], frame.take(nodes), boxes)
+        batch = NodeBatch(ntype, node_ids[nodes], frame.take(nodes), boxes, owner)
         results.append(call_udf(reducer, batch, "reduce"))
     return {key: _collected(key, results, plan, frame) for key in results[0]}
 

@@ -39,8 +39,8 @@ class EdgeData(NamedTuple):
         return built
 
 
-def read_edges(data: Any) -> EdgeData:
-    """Read edges in any of these forms.
+def read_edges(data: Any, convert: bool = False) -> EdgeData:
+    """Read edges in any of these forms. With ``convert``, tensors may be of any dtypes.
 
     - ``(sources, destinations)``, or a list of ``(source, destination)`` pairs
     - ``("coo", (sources, destinations))``
@@ -48,7 +48,8 @@ def read_edges(data: Any) -> EdgeData:
     - a SciPy sparse matrix, or a NetworkX graph
     """
     if isinstance(data, tuple) and len(data) == 2:
-        return _from_arrays(*data) if isinstance(data[0], str) else _from_arrays("coo", data)
+        layout, arrays = data if isinstance(data[0], str) else ("coo", data)
+        return _from_arrays(layout, _of_one_dtype(arrays) if convert else arrays)
     if isinstance(data, list):
         if not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in data):
             raise DGLError(
@@ -70,6 +71,20 @@ def read_edges(data: Any) -> EdgeData:
     raise DGLError(f"Edges must be a tuple (sources, destinations), not {type(data).__name__}.")
 
 
+def _of_one_dtype(arrays: Any) -> Any:
+    dtypes = {array.dtype for array in arrays if isinstance(array, Tensor)}
+    if len(dtypes) < 2 and not any(dtype.is_floating_point for dtype in dtypes):
+        return arrays
+    return [_whole_numbers(array) if isinstance(array, Tensor) else array for array in arrays]
+
+
+def _whole_numbers(values: Tensor) -> Tensor:
+    ids = values.long()
+    if len(wrong := values[ids != values]):
+        raise DGLError(f"The edges hold {wrong[0].item()}, which cannot be an id.")
+    return ids
+
+
 def _from_arrays(layout: str, arrays: Any) -> EdgeData:
     if layout not in FORMATS or len(arrays) != (2 if layout == "coo" else 3):
         raise DGLError(
@@ -83,6 +98,8 @@ def _from_arrays(layout: str, arrays: Any) -> EdgeData:
         kinds = [f"{array.dtype} on {array.device}" for array in tensors]
         raise DGLError(f"The tensors of a relation must share dtype and device, but are {kinds}.")
     if layout == "coo":
+        if not isinstance(arrays[0], Tensor) and dtype == torch.int32:
+            dtype = None  # As in DGL, the sources decide the id type.
         src, dst = to_integers(arrays[0], "sources"), to_integers(arrays[1], "destinations")
         limits = (id_limit(src, "sources"), id_limit(dst, "destinations"))
         return EdgeData(layout, src, dst, None, *limits, dtype)

@@ -31,12 +31,14 @@ class Flow:
     """A relation with the features at "u", "v" and "e". It computes, and stores nothing.
 
     Attributes:
+        graph: The whole graph, which a user's function may reach through its batch.
         eids: The graph's id (E,) of each edge, where only some take part.
         receivers: The graph's id (num_dst,) of each destination, where only some take part.
     """
 
     def __init__(
         self,
+        graph: Any,
         relation: Relation,
         etype: CanonicalEtype,
         frames: dict[str, Frame],
@@ -45,7 +47,7 @@ class Flow:
         receivers: Tensor | None = None,
     ) -> None:
         self.relation, self.etype, self.frames, self.idtype = relation, etype, frames, idtype
-        self.eids, self.receivers = eids, receivers
+        self.graph, self.eids, self.receivers = graph, eids, receivers
 
     def restricted(self, relation: Relation, eids: Tensor, receivers: Tensor | None = None) -> Flow:
         """Return the flow along ``relation``, made of the edges ``eids`` (K,) of this one."""
@@ -54,7 +56,7 @@ class Flow:
             frames["e"] = frames["e"].take(eids)
             if receivers is not None:
                 frames["v"] = frames["v"].take(receivers)
-        return Flow(relation, self.etype, frames, self.idtype, eids, receivers)
+        return Flow(self.graph, relation, self.etype, frames, self.idtype, eids, receivers)
 
     def has_operands(self, message: BuiltinMessage) -> bool:
         """Say whether the features that ``message`` reads exist."""
@@ -96,12 +98,14 @@ class Flow:
                 self.frames["v"],
                 self.etype[2],
                 self._receiver_ids(),
+                self,
             )
         if update is None:
             return reduced
         frame = self.frames["v"].clone()
         frame.columns.update(reduced)
-        updated = call_udf(update, NodeBatch(self.etype[2], self._receiver_ids(), frame), "apply")
+        batch = NodeBatch(self.etype[2], self._receiver_ids(), frame, None, self)
+        updated = call_udf(update, batch, "apply")
         return without_infinities(updated) if finite and is_extreme(reducer) else updated
 
     def _reduce_builtin(
@@ -139,7 +143,7 @@ class Flow:
 
     def _call_plainly(self, message: UserMessage) -> Mapping[str, Tensor]:
         frames = (self._gathered("u"), self._gathered("v"), self.frames["e"])
-        return call_udf(message, EdgeBatch(self.etype, frames, self._edge_ids), "message")
+        return call_udf(message, EdgeBatch(self.etype, frames, self._edge_ids, self), "message")
 
     def _fuse(self, message: UserMessage) -> fusion.Call | None:
         """Call ``message`` with deferred tensors, unless nothing can be gained by it."""
@@ -156,7 +160,7 @@ class Flow:
             at_src = EndFrame(call, "u", self.frames["u"], src)
             at_dst = EndFrame(call, "v", self.frames["v"], dst)
             frames = (at_src, at_dst, EdgeFrame(call, self.frames["e"]))
-            return EdgeBatch(self.etype, frames, find_ids)
+            return EdgeBatch(self.etype, frames, find_ids, self)
 
         # The batch is gone when the function returns, so the call can tell who holds a message.
         call.run(lambda: call_udf(message, batch(), "message"))

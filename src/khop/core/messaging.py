@@ -211,6 +211,7 @@ class MessagingMethods(MutationMethods):
         nodes = self._contents.node_frames
         frames = {"u": nodes[src], "v": nodes[dst], "e": self._contents.edge_frames[type_id]}
         return Flow(
+            self,
             self._contents.relations[type_id],
             self._contents.schema.etypes[type_id],
             frames,
@@ -286,14 +287,14 @@ class MessagingMethods(MutationMethods):
     ) -> NodeBatch:
         frame, ntype = self._contents.node_frames[type_id], self._contents.schema.ntypes[type_id]
         if rows is not None:
-            return NodeBatch(ntype, rows, frame.take(rows))
-        if fresh is not None:
-            frame = frame.clone()
-            frame.columns.update(fresh)
+            return NodeBatch(ntype, rows, frame.take(rows), None, self)
+        # A copy, so that a function which pops a feature leaves it in the graph.
+        frame = frame.clone()
+        frame.columns.update(fresh or {})
         ids = torch.arange(
             frame.num_rows, dtype=self._contents.idtype, device=self._contents.device
         )
-        return NodeBatch(ntype, ids, frame)
+        return NodeBatch(ntype, ids, frame, None, self)
 
     def _store_nodes(self, type_id: int, rows: Tensor | None, data: Mapping[str, Tensor]) -> None:
         store(self._contents.node_frames[type_id], rows, data, self._contents.device)

@@ -1,11 +1,12 @@
 """The node types and relations of a graph, and the lookup of their names."""
 
 import functools
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from khop.core.names import DEFAULT_ETYPE, DEFAULT_NTYPE, CanonicalEtype, Etype
-from khop.errors import DGLError
+from khop.errors import DGLError, DGLWarning
 
 _AMBIGUOUS = -1
 
@@ -61,6 +62,22 @@ class Schema:
         if ntype in self.dst_ids:
             return self.dst_ids[ntype]
         raise DGLError(f"Node type {ntype!r} does not exist; there are {self.ntypes}.")
+
+    def without_absent(self, by_ntype: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        """Drop, with a warning, the node types that only a larger graph can have.
+
+        If none would be left, all are kept, so that looking them up fails.
+        """
+        if len(by_ntype) < 2:
+            return by_ntype
+        absent = [name for name in by_ntype if isinstance(name, str) and not self._has(name)]
+        if len(absent) in (0, len(by_ntype)):
+            return by_ntype
+        warnings.warn(f"The graph has no node types {absent}; they are left out.", DGLWarning, 4)
+        return {name: value for name, value in by_ntype.items() if name not in absent}
+
+    def _has(self, ntype: str) -> bool:
+        return ntype in self.ntypes or ntype[:4] in ("SRC/", "DST/")
 
     def src_id(self, ntype: str | None) -> int:
         """Return the id of a source node type."""

@@ -1,6 +1,7 @@
 """What user-defined message, reduce and apply functions are given."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from torch import Tensor
 
@@ -16,8 +17,10 @@ class EdgeBatch:
         etype: CanonicalEtype,
         frames: tuple[Frame, Frame, Frame],
         find_ids: Callable[[], tuple[Tensor, Tensor, Tensor]],
+        owner: Any = None,
     ) -> None:
         self._etype, self._frames, self._find_ids = etype, frames, find_ids
+        self._owner = owner  # The flow, through which DGL's programs reach the graph.
 
     @property
     def src(self) -> Frame:
@@ -54,9 +57,15 @@ class NodeBatch:
     """B nodes of one type. For a reducer, they all have the same number D of messages."""
 
     def __init__(
-        self, ntype: str, ids: Tensor, data: Frame, mailbox: Mapping[str, Tensor] | None = None
+        self,
+        ntype: str,
+        ids: Tensor,
+        data: Frame,
+        mailbox: Mapping[str, Tensor] | None = None,
+        owner: Any = None,
     ) -> None:
         self._ntype, self._ids, self._data, self._mailbox = ntype, ids, data, mailbox
+        self._owner = owner  # The flow, or else the graph.
 
     @property
     def data(self) -> Frame:

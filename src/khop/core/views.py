@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -98,11 +98,10 @@ class TypedDataView(MutableMapping[str, Any]):
         return repr(dict(self))
 
 
-class Selection:
+class Selection(NamedTuple):
     """Some nodes or edges, whose features are in ``data``."""
 
-    def __init__(self, data: DataView) -> None:
-        self.data = data
+    data: DataView
 
 
 class NodeView:

@@ -142,7 +142,7 @@ class OnDiskFeatureData:
     ) -> None:
         self.domain, self.type, self.name = domain, type, name
         self.format, self.path, self.in_memory = format, path, in_memory
-        self.extra_fields = extra_fields
+        self.extra_fields = {**(extra_fields.pop("extra_fields", None) or {}), **extra_fields}
 
 
 class TorchBasedFeatureStore(BasicFeatureStore):

@@ -62,7 +62,7 @@ class TooOld:
 
 def new_object(cls: Any) -> Any:
     """Make a blank record, as DGL makes a blank object of its C++ core."""
-    if cls is not Record and cls is not TooOld:
+    if not (isinstance(cls, type) and issubclass(cls, Record | TooOld)):
         raise DGLError(f"A pickle asks for a new {cls!r}, which is not part of a DGL graph.")
     return cls()
 

@@ -47,7 +47,7 @@ def no_ids(g: SampledGraph) -> Tensor:
 def node_ids(g: SampledGraph, nodes: Any, name: str) -> list[Tensor]:
     """Return a copy of the ids (K,) of each node type, from ids or a dict of them."""
     listed = [no_ids(g)] * len(contents(g).num_nodes)
-    for ntype, ids in _by_type(nodes, name).items():
+    for ntype, ids in contents(g).schema.without_absent(_by_type(nodes, name)).items():
         type_id = contents(g).schema.ntype_id(ntype)
         listed[type_id] = _own_ids(g, ids, name, contents(g).num_nodes[type_id])
     return listed

@@ -16,8 +16,8 @@ def as_count(value: Any, name: str) -> int:
     try:
         count = operator.index(value)
     except TypeError:
-        whole = isinstance(value, float) and value.is_integer()
-        count = int(value) if whole else -1
+        number = value.item() if getattr(value, "ndim", None) == 0 else value
+        count = int(number) if isinstance(number, float) and number.is_integer() else -1
     if not 0 <= count < 2**63:
         raise DGLError(f'"{name}" must be a non-negative 64-bit integer, not {value!r}.')
     return count

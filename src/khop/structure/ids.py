@@ -59,6 +59,8 @@ def _from_python(value: Any, name: str) -> Tensor:
         array = np.asarray(list(value) if isinstance(value, set | frozenset) else value)
     except (TypeError, ValueError) as error:
         raise DGLError(f'"{name}" cannot be read as ids: {error}') from None
+    if array.shape[1:] == (1,) and isinstance(value, list | tuple) and torch.is_tensor(value[0]):
+        array = array[:, 0]  # A tensor of one element counts as a number.
     if array.size and array.dtype.kind != "i":
         if array.dtype.kind not in "uf":
             raise DGLError(f'"{name}" must hold 64-bit integer ids, not {repr(value)[:80]}.')

@@ -18,7 +18,9 @@ from khop.structure.ids import cast, copied
 
 def chosen_nodes(graph: DGLGraph, nodes: Any, name: str = "nodes") -> list[Tensor]:
     """Return checked ids (K,) by type id, from ids, a mask (N,), or a dict of either by type."""
-    return _chosen(graph, nodes, name, contents(graph).node_frames, contents(graph).schema.ntype_id)
+    schema = contents(graph).schema
+    known = schema.without_absent(by_type(nodes))
+    return _chosen(graph, known, name, contents(graph).node_frames, schema.ntype_id)
 
 
 def chosen_edges(graph: DGLGraph, edges: Any) -> list[Tensor]:

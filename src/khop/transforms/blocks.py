@@ -76,7 +76,8 @@ def to_block(
 
 
 def _by_type_id(g: DGLGraph, nodes: Any, name: str) -> dict[int, Tensor]:
-    typed = {contents(g).schema.ntype_id(ntype): ids for ntype, ids in by_type(nodes).items()}
+    known = contents(g).schema.without_absent(by_type(nodes))
+    typed = {contents(g).schema.ntype_id(ntype): ids for ntype, ids in known.items()}
     # The block gathers features by these ids later, when the caller may have changed its own.
     return {at: copied(contents(g).node_ids(ids, at, name), g.idtype) for at, ids in typed.items()}
 

@@ -58,7 +58,7 @@ def remove_edges(g: DGLGraph, eids: Any, etype: Etype = None, store_ids: bool = 
 def add_self_loop(
     g: DGLGraph,
     edge_feat_names: Iterable[str] | None = None,
-    fill_data: float | str = 1.0,
+    fill_data: float | str | None = 1.0,
     etype: Etype = None,
 ) -> DGLGraph:
     """Append one self-loop for every node, even if it has one. A batch becomes one graph.
@@ -67,6 +67,7 @@ def add_self_loop(
         g: The graph.
         edge_feat_names: The edge features (E, ...) to fill; by default all. Others are initialized.
         fill_data: A number, or "sum", "mean", "max" or "min" over the node's in-edges.
+            With ``None`` all features are initialized.
         etype: A relation within one node type.
 
     Example:
@@ -86,7 +87,8 @@ def add_self_loop(
         )
     relations, frames = list(contents(g).relations), list(contents(g).edge_frames)
     names = frames[type_id] if edge_feat_names is None else edge_feat_names
-    data = {name: _loop_features(g, type_id, name, fill_data) for name in names}
+    filled = () if fill_data is None else names
+    data = {name: _loop_features(g, type_id, name, fill_data) for name in filled}
     frames[type_id] = frames[type_id].extended(count, data)
     old = relations[type_id]
     loops = torch.arange(count, dtype=index_dtype(count), device=g.device)

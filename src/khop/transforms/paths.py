@@ -99,9 +99,11 @@ def metapath_reachable_graph(g: DGLGraph, metapath: Sequence[Etype]) -> DGLGraph
         (tensor([0, 1]), tensor([1, 1]))
     """
     refuse_block(g, "metapath_reachable_graph")
-    if isinstance(metapath, str) or not len(metapath):
+    if not len(metapath):
         raise DGLError(f'"metapath" must list at least one relation, not be {metapath!r}.')
-    steps = [contents(g).schema.etype_id(etype) for etype in metapath]
+    # Text is one relation's name, or else a row of one-letter names.
+    path = [metapath] if isinstance(metapath, str) and metapath in g.etypes else metapath
+    steps = [contents(g).schema.etype_id(etype) for etype in path]
     reach = functools.reduce(
         product, [count_matrix(contents(g).relations[step], bool) for step in steps]
     )

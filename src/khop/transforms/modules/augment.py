@@ -66,7 +66,8 @@ class FeatMask(_Dropout):
 
     def __call__(self, g: DGLGraph) -> DGLGraph:
         """Change the graph's tensors, and return it."""
-        for frame, name in named_features(g, self.node_feat_names, self.edge_feat_names):
+        names = self.node_feat_names, self.edge_feat_names
+        for frame, name in named_features(g, *names, needed=False):
             values = frame[name]
             if values.ndim < 2:
                 raise DGLError(f"{name!r} has no columns to mask: its shape is {(*values.shape,)}.")

@@ -1,5 +1,6 @@
 """Transforms that set features on the graph they are given, and return it."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from khop.autograd import spmm
 from khop.core import DGLGraph, Frame, contents
-from khop.errors import DGLError
+from khop.errors import DGLError, DGLWarning
 from khop.storage import take_rows
 from khop.structure import Relation
 from khop.structure.checked import as_count
@@ -20,16 +21,25 @@ _DIFFUSIONS = ("raw", "rw", "gcn", "ppr")
 
 
 def named_features(
-    g: DGLGraph, node_names: Sequence[str] | None, edge_names: Sequence[str] | None
+    g: DGLGraph,
+    node_names: Sequence[str] | None,
+    edge_names: Sequence[str] | None,
+    needed: bool = True,
 ) -> Iterator[tuple[Frame, str]]:
-    """Yield each name with each frame that has it. With several types, none need have it."""
+    """Yield each name with each frame that has it. With several types, none need have it.
+
+    With one type, a missing name is an error if it is ``needed``, and otherwise a warning.
+    """
     for frames, names in (
         (contents(g).node_frames, node_names),
         (contents(g).edge_frames, edge_names),
     ):
         for name in names or ():
             if len(frames) == 1 and name not in frames[0]:
-                raise DGLError(f"There is no feature {name!r}; there are {list(frames[0])}.")
+                problem = f"There is no feature {name!r}; there are {list(frames[0])}."
+                if needed:
+                    raise DGLError(problem)
+                warnings.warn(problem, DGLWarning, 3)
             yield from ((frame, name) for frame in frames if name in frame)
 
 
