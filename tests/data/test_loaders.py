@@ -41,7 +41,7 @@ def test_fresh_and_cached_data_sets_are_what_dgl_gave(call, root, request, monke
     if "BACommunity" in call:  # Its features are dealt out after a first renumbering.
         expected = {**expected, "sums": fresh["sums"]}
     assert contents.agree(fresh, expected)
-    if "Karate" not in call:
+    if case.cached:
         monkeypatch.setattr(data.builtin.GraphList, "process", _not_again)
     assert record() == fresh
 
@@ -162,12 +162,3 @@ def test_a_program_of_2020_gets_its_data(name, folder, write, root):
     assert torch.equal(torch.BoolTensor(old.val_mask), g.ndata["val_mask"])
     assert (old.graph.number_of_edges(), old.num_labels) == (g.num_edges(), old.num_classes)
     assert isinstance(old.graph, nx.DiGraph if name == "pubmed" else dgl.DGLGraph)
-
-
-def test_a_missing_loader_can_be_imported_but_not_called():
-    from dgl.data import WikiCSDataset
-    from dgl.data.wikics import WikiCSDataset as by_its_file
-
-    assert by_its_file is WikiCSDataset
-    with pytest.raises(DGLError, match="khop does not have WikiCSDataset"):
-        WikiCSDataset(raw_dir="x")

@@ -2,7 +2,8 @@
 
 cd tests && python -m datasets_against_dgl DGL_PYTHON [--real FOLDER] [--only TEXT]
 
-Data sets of ``ogb`` are included if both interpreters can import it. Nothing uses the network.
+Data sets of ``ogb`` are included if both interpreters can import it. DGL also needs it for its
+long-range benchmarks, and ``nltk`` for SST. Nothing uses the network.
 """
 
 import argparse
@@ -84,7 +85,7 @@ def main():
     if args.answer_in:
         with open(args.answer_in, "wb") as answers:
             for case in cases:
-                pickle.dump(_loaded(case, args.real), answers)
+                pickle.dump(_loaded(case, args.real, more_facts=case.facts), answers)
         return
     recorded, verdicts = json.loads(RECORDED.read_text()), []
     with tempfile.NamedTemporaryFile() as answers:

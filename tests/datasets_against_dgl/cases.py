@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import raw_files
+from . import raw_collections, raw_files
 
 _SERVER = "https://data.dgl.ai/dataset"
 _TU = "https://www.chrsmrrs.com/graphkerneldatasets/{}.zip"
@@ -25,6 +25,9 @@ class Case(NamedTuple):
     real: bool = False
     renumbered: bool = False
     """The node order depends on how NumPy sorts ties, and so on its version and the processor."""
+    cached: bool = True
+    facts: str = ""
+    """Attributes to compare besides the usual ones."""
 
     def prepare(self, root, real_data=None):
         (root / self.folder).mkdir(parents=True, exist_ok=True)
@@ -81,6 +84,9 @@ def _on_real_files():
         "BitcoinOTCDataset()", "bitcoinotc_cc542b2e", "bitcoinotc/soc-sign-bitcoinotc.csv.gz"
     )
     yield _real("TolokersDataset()", "tolokers_911b7b2c", "tolokers")
+    for name, source in (("actor", "film"), ("texas", "texas"), ("wisconsin", "wisconsin")):
+        folder = _folder(name, _SERVER + "/{}.zip")
+        yield _real(f"{name.title()}Dataset()", folder, f"geom_gcn/{source}", (source, name))
 
 
 def _on_generated_files():
@@ -132,8 +138,87 @@ def _on_generated_files():
             yield _made(adapter, raw_files.ogb, name, folder=name)
 
 
+def _dropbox(key, file):
+    return f"\n{' ' * 12}https://www.dropbox.com/s/{key}/{file}?dl=1\n{' ' * 12}"
+
+
+def _of_one_graph():
+    for name in ("chameleon", "cornell", "squirrel"):
+        yield _made(f"{name.title()}Dataset()", raw_files.geom_gcn, name)
+    yield _made("FlickrDataset()", raw_files.graphsaint, "flickr")
+    yield _made("FlickrDataset(reorder=True)", raw_files.graphsaint, "flickr", renumbered=True)
+    yield _made("YelpDataset()", raw_files.graphsaint, "yelp")
+    yield _made("WikiCSDataset()", raw_files.wikics, "wiki_cs", renumbered=True)
+    for name, rest in (
+        ("ml-100k", "0.2"),
+        ("ml-1m", "0.2, 0.1"),
+        ("ml-10m", "0.3, 0.3, random_state=5"),
+    ):
+        yield _made(f"MovieLensDataset({name!r}, {rest})", raw_files.movielens, name, folder=name)
+
+
+def _of_many_graphs():
+    raw, plain = raw_collections, {"cached": False}
+    for call, name, archive in (
+        ("ZINCDataset()", "zinc", "ZINC12k"),
+        ("ZINCDataset('valid')", "zinc", "ZINC12k"),
+        ("PATTERNDataset('test')", "pattern", "SBM_PATTERN"),
+        ("CLUSTERDataset()", "cluster", "SBM_CLUSTER"),
+    ):
+        url, facts = f"{_SERVER}/{archive}.zip", "num_atom_types num_bond_types"
+        yield _made(call, raw.graph_files, name, url, facts=facts, **plain)
+    for call, name in (("GDELT('Valid')", "GDELT"), ("ICEWS18()", "ICEWS18")):
+        url, facts = (
+            f"{_SERVER}/{name.lower()}.zip",
+            "is_temporal" + " start_time" * (name == "GDELT"),
+        )
+        yield _made(call, raw_files.events, name, url, facts=facts, **plain)
+    for name, kind, code in (("gossipcop", "bert", "GOS"), ("politifact", "profile", "POL")):
+        call, url = f"FakeNewsDataset({name!r}, {kind!r})", f"{_SERVER}/FakeNews{code}.zip"
+        facts = "feature train_mask val_mask test_mask num_graphs"
+        yield _made(call, raw.news, name, url, facts=facts, **plain)
+    # These lie beside their folder, but DGL downloads them anew unless that exists.
+    url = "http://deepchem.io.s3-website-us-west-1.amazonaws.com/datasets/qm7b.mat"
+    yield _made("QM7b()", _beside(raw.qm7b), "qm7b", url, facts="label")
+    url = f"{_SERVER}/BA-2motif.pkl"
+    yield _made("BA2MotifDataset()", _beside(raw.motifs), "BA-2motifs", url)
+    for call in ("QM9(['gap', 'mu'])", "QM9(['U0'], 0.9)", "QM9Edge()", "QM9Edge(['C', 'mu'])"):
+        yield _made(call, raw.qm9, "qm9", folder=".", **plain)
+    for call in ("SST()", "SSTDataset('dev')"):
+        yield _made(call, raw.treebank, "sst", facts="vocab vocab_size")
+    yield _made("CoraBinary()", raw.cora_binary, "cora_binary", **plain)
+    images = raw.superpixels, "Superpixel", _dropbox("y2qwa77a0fxem47", "superpixels.zip")
+    yield _made("MNISTSuperPixelDataset()", *images)
+    yield _made("CIFAR10SuperPixelDataset(None, 'test', True)", *images)
+    for stem, name, key, table in (
+        ("Functional", "Peptides-func", "ol2v01usvaxbsr8", "multi_class"),
+        ("Structural", "Peptides-struc", "464u3303eu2u4zp", "structure"),
+    ):
+        files = raw.peptides, name, _dropbox(key, f"peptide_{table}_dataset.csv.gz")
+        yield _made(f"Peptides{stem}Dataset(smiles2graph=chain_molecule)", *files, **plain)
+    for call, name, key, archive in (
+        (
+            "VOCSuperpixelsDataset()",
+            "PascalVOC-SP",
+            "8x722ai272wqwl4",
+            "voc_superpixels_edge_wt_region_boundary",
+        ),
+        (
+            "COCOSuperpixelsDataset(None, 'val', 'edge_wt_coord_feat', 10)",
+            "COCO-SP",
+            "zftoyln1pkcshcg",
+            "coco_superpixels_edge_wt_coord_feat",
+        ),
+    ):
+        yield _made(call, raw.segments, name, _dropbox(key, f"{archive}.zip"))
+
+
+def _beside(write):
+    return lambda folder, *rest: write(folder.parent, *rest)
+
+
 def _without_files():
-    yield Case("KarateClubDataset()")
+    yield Case("KarateClubDataset()", cached=False)
     yield Case("MiniGCDataset(21, 8, 20, seed=4)")
     yield Case("AsGraphPredDataset(MiniGCDataset(16, 8, 12, seed=None), [0.5, 0.25, 0.25])")
     for call in (
@@ -145,4 +230,5 @@ def _without_files():
         yield Case(call, renumbered=True)
 
 
-CASES = {case.call: case for case in (*_on_real_files(), *_on_generated_files(), *_without_files())}
+_GROUPS = (_on_real_files, _on_generated_files, _of_one_graph, _of_many_graphs, _without_files)
+CASES = {case.call: case for group in _GROUPS for case in group()}

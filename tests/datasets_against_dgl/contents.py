@@ -8,6 +8,8 @@ import types
 import numpy as np
 import torch
 
+from .raw_collections import chain_molecule
+
 _FACTS = (
     "name", "num_classes", "num_labels", "num_tasks", "num_nodes", "num_rels", "predict_category",
     "max_num_node", "gclasses", "nclasses", "dim_nfeats", "train_idx", "val_idx", "test_idx",
@@ -28,10 +30,10 @@ class _Names(dict):
 def load(call, root):
     np.random.seed(0)
     random.seed(0)
-    return eval(call, {}, _Names(root=str(root)))
+    return eval(call, {}, _Names(root=str(root), chain_molecule=chain_molecule))
 
 
-def flatten(dataset, facts=_FACTS):
+def flatten(dataset, facts=_FACTS, more_facts=""):
     """Return lists of arrays by name. Those of items have an array for each item."""
     found = {}
 
@@ -48,6 +50,8 @@ def flatten(dataset, facts=_FACTS):
         elif isinstance(value, dict | tuple):
             for key, part in value.items() if isinstance(value, dict) else enumerate(value):
                 add(f"{name}/{key}", part)
+        elif hasattr(value, "toarray"):
+            add(name, value.toarray())
         elif value is not None and "__orig__" not in name:  # DGL leaves this scratch column.
             found.setdefault(name, []).append(np.asarray(value))
 
@@ -55,7 +59,7 @@ def flatten(dataset, facts=_FACTS):
         1 if "Fraud" in type(dataset).__name__ else len(dataset)
     ):  # DGL's len fails.
         add("item", dataset[index])
-    for fact in facts:
+    for fact in (*facts, *more_facts.split()):
         try:
             add(fact, getattr(dataset, fact, None))
         except TypeError:  # DGL's num_classes, for regression.
@@ -85,6 +89,10 @@ def agree(ours, theirs):
     return ours["digest"] == theirs["digest"] and np.allclose(ours["sums"], theirs["sums"], 1e-6, 0)
 
 
+def _as_one_number(rows):
+    return rows if rows.ndim == 1 else rows @ np.arange(1, rows.shape[1] + 1, dtype=np.uint64)
+
+
 def _without_order(arrays):
     """Know each node only by its whole numbers and its surroundings, and sort by that."""
     (ends,), edges = arrays["item/edges/_N _E _N/#"], "item/edges/_N _E _N/#"
@@ -92,7 +100,7 @@ def _without_order(arrays):
         name: parts[0] for name, parts in arrays.items() if "nodes/" in name and parts[0].ndim
     }
     colours = sum(
-        column.astype(np.uint64) << np.uint64(8 * place)
+        _as_one_number(column.astype(np.uint64)) << np.uint64(8 * place)
         for place, (_, column) in enumerate(sorted(columns.items()))
         if column.dtype.kind != "f"
     )

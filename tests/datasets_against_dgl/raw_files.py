@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import scipy.io
 import scipy.sparse
+import torch
 
 
 def _pairs(random, nodes, count):
@@ -249,8 +250,6 @@ def csv_files(folder, random, name):
 
 def ogb(folder, random, name):
     """Write the raw files and splits that the ``ogb`` package reads."""
-    import torch
-
     graphs = 6 if name == "ogbg_molhiv" else 1
     pairs = np.vstack([_pairs(random, 8, 9) for _ in range(graphs)])
     counts = {"num-node-list": [8] * graphs, "num-edge-list": [12] * graphs}
@@ -292,3 +291,70 @@ def ogb(folder, random, name):
         np.savetxt(folder / f"{stem}.csv.gz", np.array(rows, object), "%s", ",")
     _lines(folder / "RELEASE_v1.txt", [])
     _lines(folder / "RELEASE_v2.txt", [])
+
+
+def geom_gcn(folder, random, name):
+    words = [",".join(map(str, row)) for row in random.randint(2, size=(12, 5))]
+    nodes = [f"{node}\t{row}\t{node % 4}" for node, row in enumerate(words)]
+    _lines(folder / "out1_node_feature_label.txt", ["node_id\tfeature\tlabel", *nodes])
+    edges = [f"{u}\t{v}" for u, v in _pairs(random, 11, 20)]
+    _lines(folder / "out1_graph_edges.txt", ["node_id\tnode_id", *edges])
+    for index, part in enumerate(random.randint(3, size=(10, 12))):
+        masks = {f"{x}_mask": np.uint8(part == i) for i, x in enumerate(("train", "val", "test"))}
+        np.savez(folder / f"{name}_split_0.6_0.2_{index}.npz", **masks)
+
+
+def graphsaint(folder, random, name):
+    scipy.sparse.save_npz(folder / "adj_full.npz", _adjacency(random, 30, 70).astype(bool))
+    np.save(folder / "feats.npy", random.rand(30, 4))
+    order = random.permutation(30).tolist()
+    classes = random.randint(2, size=(30, 5)) if name == "yelp" else random.randint(7, size=29)
+    roles = {"tr": order[:15], "va": order[15:22], "te": order[22:]}
+    (folder / "class_map.json").write_text(
+        json.dumps(dict(zip(order, classes.tolist(), strict=False)))
+    )
+    (folder / "role.json").write_text(json.dumps(roles))
+
+
+def wikics(folder, random, name):
+    parts = {
+        **{f"{x}_masks": random.rand(20, 30) < 0.3 for x in ("train", "val", "stopping")},
+        "test_mask": random.rand(30) < 0.5,
+        "features": random.rand(30, 4),
+        "labels": random.randint(10, size=30),
+    }
+    links = _adjacency(random, 30, 70).tolil().rows
+    (folder / "data.json").write_text(
+        json.dumps({**parts, "links": links}, default=np.ndarray.tolist)
+    )
+
+
+def events(folder, random, name):
+    step = 15 if name == "GDELT" else 24
+    for mode, start in (("train", 0), ("valid", 7)):
+        times = np.sort(random.choice([0, 1, 3, 4], 20) + start) * step
+        times[0] = -1 if name == "ICEWS18" else times[0]
+        rows = np.column_stack([random.randint(9, size=(20, 3)), times, np.zeros(20)])
+        np.savetxt(folder / f"{mode}.txt", rows, "%d", "\t")
+
+
+def movielens(folder, random, name):
+    """User 4 and film 6 have no rating. DGL puts occupations with names in any order: one only."""
+    users, films = [3, 1, 2, 4, 7, 9], [1, 2, 5, 6, 8, 30]
+    pairs = random.permutation([(u, f) for u in users for f in films if u != 4 and f != 6])
+    stars = random.randint(2, 11, 25) / 2 if name == "ml-10m" else random.randint(1, 6, 25)
+    ratings = [f"{u}::{f}::{x}::97830{u}" for (u, f), x in zip(pairs, stars, strict=True)]
+    (folder / "movie_feat.pkl").write_bytes(pickle.dumps(torch.from_numpy(random.rand(5, 3))))
+    if name == "ml-100k":
+        ratings = [row.replace("::", "\t") for row in ratings]
+        _lines(folder / "u1.base", ratings[:19])
+        _lines(folder / "u1.test", ratings[19:])
+        _lines(folder / "u.user", [f"{u}|{20 + u}|{'MF'[u % 2]}|writer|T8H1N" for u in users])
+        file, rows = "u.item", [f"{f}|Misérables|01-Jan-1995||url{'|0' * 19}" for f in films]
+    else:
+        _lines(folder / "ratings.dat", ratings)
+        _lines(
+            folder / "users.dat", [f"{u}::{'MF'[u % 2]}::{20 + u}::{u % 4}::48067" for u in users]
+        )
+        file, rows = "movies.dat", [f"{f}::Misérables: II (1995)::Drama|War" for f in films]
+    (folder / file).write_text("\n".join(rows) + "\n", "latin-1")

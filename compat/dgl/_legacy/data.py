@@ -11,7 +11,7 @@ import numpy as np
 from khop import DGLError, data
 from khop.data.builtin import one_of
 from khop.data.splits import MASKS
-from khop.data.tu import read_numbers
+from khop.data.text_files import read_numbers
 
 
 class LegacyPPIDataset(data.PPIDataset):

@@ -1,4 +1,4 @@
-"""The paths of data sets, and the loaders that khop does not have yet."""
+"""The paths of data sets."""
 
 _OLD = "dgl._legacy.data"
 
@@ -9,6 +9,7 @@ def _sets(*stems: str) -> list[str]:
 
 _CITATION = [
     *_sets("CitationGraph", "CiteseerGraph", "CoraGraph", "PubmedGraph"),
+    "khop.data:CoraBinary",
     *(f"{_OLD}:load_{name}" for name in ("cora", "citeseer", "pubmed")),
 ]
 _OLD_NAMES = {
@@ -18,18 +19,31 @@ _OLD_NAMES = {
         f"Coauthor={_OLD}:coauthor",
         "CoraFull=khop.data:CoraFullDataset",
     ],
+    "gdelt": ["GDELT=khop.data:GDELTDataset"],
+    "icews18": ["ICEWS18=khop.data:ICEWS18Dataset"],
     "karate": ["KarateClub=khop.data:KarateClubDataset"],
     "ppi": [f"{_OLD}:LegacyPPIDataset"],
+    "qm7b": ["QM7b=khop.data:QM7bDataset"],
+    "qm9": ["QM9=khop.data:QM9Dataset"],
+    "qm9_edge": ["QM9Edge=khop.data:QM9EdgeDataset"],
     "reddit": [f"{_OLD}:RedditDataset"],
+    "sbm": ["SBMMixture=khop.data:SBMMixtureDataset"],
+    "tree": ["SST=khop.data:SSTDataset"],
 }
 _FILES = {
+    "actor": _sets("Actor"),
     "adapter": _sets("AsGraphPred", "AsLinkPred", "AsNodePred"),
     "bitcoinotc": _sets("BitcoinOTC"),
     "citation_graph": _CITATION,
     "citegrh": _CITATION,
+    "cluster": _sets("CLUSTER"),
     "csv_dataset": _sets("CSV"),
     "dgl_dataset": _sets("DGL", "DGLBuiltin"),
+    "fakenews": _sets("FakeNews"),
+    "flickr": _sets("Flickr"),
     "fraud": _sets("Fraud", "FraudAmazon", "FraudYelp"),
+    "gdelt": _sets("GDELT"),
+    "geom_gcn": _sets("Chameleon", "Cornell", "GeomGCN", "Squirrel", "Texas", "Wisconsin"),
     "gindt": _sets("GIN"),
     "gnn_benchmark": [
         *_sets("AmazonCoBuyComputer", "AmazonCoBuyPhoto", "CoauthorCS", "CoauthorPhysics"),
@@ -39,15 +53,25 @@ _FILES = {
         *_sets("AmazonRatings", "HeterophilousGraph", "Minesweeper", "Questions"),
         *_sets("RomanEmpire", "Tolokers"),
     ],
+    "icews18": _sets("ICEWS18"),
     "karate": _sets("KarateClub"),
     "knowledge_graph": [
         *_sets("FB15k", "FB15k237", "KnowledgeGraph", "WN18"),
         f"load_data={_OLD}:load_knowledge_graph",
     ],
+    "lrgb": _sets("COCOSuperpixels", "PeptidesFunctional", "PeptidesStructural", "VOCSuperpixels"),
     "minigc": _sets("MiniGC"),
+    "movielens": _sets("MovieLens"),
+    "pattern": _sets("PATTERN"),
     "ppi": _sets("PPI"),
+    "qm7b": _sets("QM7b"),
+    "qm9": _sets("QM9"),
+    "qm9_edge": _sets("QM9Edge"),
     "rdf": _sets("AIFB", "AM", "BGS", "MUTAG"),
-    "synthetic": _sets("BACommunity", "BAShape", "TreeCycle", "TreeGrid"),
+    "sbm": _sets("SBMMixture"),
+    "superpixel": _sets("CIFAR10SuperPixel", "MNISTSuperPixel", "SuperPixel"),
+    "synthetic": _sets("BA2Motif", "BACommunity", "BAShape", "TreeCycle", "TreeGrid"),
+    "tree": _sets("SST"),
     "tu": _sets("LegacyTU", "TU"),
     "utils": [
         "khop.data.utils",
@@ -56,49 +80,22 @@ _FILES = {
         f"{_OLD}:makedirs",
         *(f"deprecate_{kind}={_OLD}:deprecate" for kind in ("class", "function", "property")),
     ],
-}
-
-# Programs import these at their top and often never call them, so only the call is refused.
-_LATER = {
-    "actor": "ActorDataset",
-    "citation_graph": "CoraBinary",
-    "cluster": "CLUSTERDataset",
-    "fakenews": "FakeNewsDataset",
-    "flickr": "FlickrDataset",
-    "gdelt": "GDELT GDELTDataset",
-    "geom_gcn": "ChameleonDataset CornellDataset SquirrelDataset TexasDataset WisconsinDataset",
-    "icews18": "ICEWS18 ICEWS18Dataset",
-    "lrgb": "COCOSuperpixelsDataset PeptidesFunctionalDataset PeptidesStructuralDataset "
-    "VOCSuperpixelsDataset",
-    "movielens": "MovieLensDataset",
-    "pattern": "PATTERNDataset",
-    "qm7b": "QM7b QM7bDataset",
-    "qm9": "QM9 QM9Dataset",
-    "qm9_edge": "QM9Edge QM9EdgeDataset",
-    "sbm": "SBMMixture SBMMixtureDataset",
-    "superpixel": "CIFAR10SuperPixelDataset MNISTSuperPixelDataset",
-    "synthetic": "BA2MotifDataset",
-    "tree": "SST SSTDataset",
-    "wikics": "WikiCSDataset",
-    "yelp": "YelpDataset",
-    "zinc": "ZINCDataset",
-}
-_MISSING = {
-    file: [f"dgl._legacy.missing_data:{name}" for name in names.split()]
-    for file, names in _LATER.items()
+    "wikics": _sets("WikiCS"),
+    "yelp": _sets("Yelp"),
+    "zinc": _sets("ZINC"),
 }
 
 MODULES: dict[str, list[str]] = {
     "dgl.data": [
         "khop.data",
         *(f"{_OLD}:{name}" for name in ("load_data", "loadtxt", "register_data_args")),
-        *(entry for entries in (*_OLD_NAMES.values(), *_MISSING.values()) for entry in entries),
+        *(entry for entries in _OLD_NAMES.values() for entry in entries),
     ],
     **{
         f"dgl.data.{file}": [
-            entry for table in (_FILES, _OLD_NAMES, _MISSING) for entry in table.get(file, ())
+            entry for table in (_FILES, _OLD_NAMES) for entry in table.get(file, ())
         ]
-        for file in {**_FILES, **_OLD_NAMES, **_MISSING}
+        for file in {**_FILES, **_OLD_NAMES}
     },
 }
 

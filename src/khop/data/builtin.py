@@ -13,7 +13,8 @@ import torch
 from khop.core import DGLGraph
 from khop.data.cache import Cache
 from khop.data.dataset import DGLBuiltinDataset, Transform, short_hash
-from khop.data.sources import SOURCES
+from khop.data.sources import SOURCES, Source
+from khop.data.splits import Subset
 from khop.errors import DGLError
 from khop.io.files import PathLike
 from khop.transforms import reorder_graph
@@ -27,7 +28,7 @@ class GraphList(DGLBuiltinDataset):
 
     def __init__(
         self,
-        source: str | None,
+        source: str | Source | None,
         name: str,
         options: Any,
         raw_dir: PathLike | None,
@@ -35,14 +36,17 @@ class GraphList(DGLBuiltinDataset):
         verbose: bool,
         transform: Transform,
     ) -> None:
-        self._source = SOURCES[source] if source else None
+        self._source = SOURCES[source] if isinstance(source, str) else source
         url = self._source.url(name) if self._source else None
         folder = None if raw_dir is None else os.path.expanduser(raw_dir)
         super().__init__(name, url, folder, options, force_reload, verbose, transform)
         if verbose:
-            nodes = sum(g.num_nodes() for g in self.graphs)
-            edges = sum(g.num_edges() for g in self.graphs)
-            print(f"{name}: {len(self.graphs):,} graph(s), {nodes:,} nodes, {edges:,} edges")
+            print(f"{name}: {self._summary()}")
+
+    def _summary(self) -> str:
+        nodes = sum(g.num_nodes() for g in self.graphs)
+        edges = sum(g.num_edges() for g in self.graphs)
+        return f"{len(self.graphs):,} graph(s), {nodes:,} nodes, {edges:,} edges"
 
     @property
     def raw_path(self) -> str:
@@ -56,8 +60,17 @@ class GraphList(DGLBuiltinDataset):
         """The folder of the cache. A new one would make DGL believe that it had the raw files."""
         return self.raw_path
 
+    @property
+    def _proof(self) -> Path:
+        """The raw file by which the source is known, which for many is the only one."""
+        assert self._source
+        return self._source.proof_in(self.raw_path, self.name)
+
     def _read(self, folder: Path) -> list[DGLGraph]:
         raise NotImplementedError
+
+    def _take_in(self, folder: Path) -> None:
+        self.graphs = self._read(folder)
 
     def _download(self) -> None:
         if self._source and not self._source.is_in(self.raw_path, self.name):
@@ -71,13 +84,14 @@ class GraphList(DGLBuiltinDataset):
     def process(self) -> None:
         """Read the raw files."""
         try:
-            self.graphs = self._read(Path(self.raw_path))
+            self._take_in(Path(self.raw_path))
         except Exception as error:  # NumPy, SciPy and rdflib fail on damaged files in many ways.
             if not self._source or isinstance(error, ImportError | MemoryError):
                 raise
+            folder = self.raw_dir if self._source.loose else self.raw_path
             raise DGLError(
-                f"Cannot read {self.name} from {self.raw_path}: {type(error).__name__}: {error}\n"
-                f"That folder must hold the files of {self.url}."
+                f"Cannot read {self.name} from {folder}: {type(error).__name__}: {error}\n"
+                f"That folder must hold the files of {str(self.url).strip()}."
             ) from error
 
     def _cache_key(self) -> Any:
@@ -135,15 +149,49 @@ class LabelledGraphs(GraphList):
         return super().__getitem__(idx), self.labels[idx]
 
 
+class Uncached(GraphList):
+    """A data set whose raw files are as quick to read as a cache would be."""
+
+    def has_cache(self) -> bool:
+        """Return ``False``."""
+        return False
+
+    def save(self) -> None:
+        """Keep nothing."""
+
+
+class GraphsOnDemand(Uncached):
+    """A data set that keeps arrays, which ``_take_in`` reads, and builds each graph when asked."""
+
+    def _graph_at(self, index: int) -> DGLGraph:
+        raise NotImplementedError
+
+    def _summary(self) -> str:
+        return f"{len(self):,} graph(s)"
+
+    def __getitem__(self, idx: Any) -> Any:
+        g = self._graph_at(range(len(self))[idx])
+        return g if self._transform is None else self._transform(g)
+
+
+class Indexable(GraphList):
+    """A data set that also takes a tensor of indices (K,), and then gives a ``Subset``."""
+
+    def __getitem__(self, idx: Any) -> Any:
+        if isinstance(idx, torch.Tensor) and idx.ndim == 1:
+            return Subset(self, idx.cpu())
+        return super().__getitem__(idx)
+
+
 def with_name(constructor: Any, name: str) -> Any:
     """Return a constructor whose first argument is fixed."""
     return functools.partialmethod(constructor, name)
 
 
-def one_of(value: Any, choices: Collection[str], name: str) -> Any:
+def one_of(value: Any, choices: Collection[Any], name: str) -> Any:
     """Return ``value``, which must be among the choices."""
     if value not in choices:
-        raise DGLError(f'"{name}" must be one of {", ".join(choices)}, not {value!r}.')
+        raise DGLError(f'"{name}" must be one of {", ".join(map(str, choices))}, not {value!r}.')
     return value
 
 

@@ -10,7 +10,7 @@ from khop.data.builtin import OneGraph, as_tensor, with_name
 from khop.data.dataset import Transform
 from khop.data.edge_lists import graph_of
 from khop.data.splits import MASKS
-from khop.errors import DGLError
+from khop.data.text_files import read_rows
 from khop.io.files import PathLike
 
 _SPLITS = ("train", "valid", "test")
@@ -42,7 +42,7 @@ class KnowledgeGraphDataset(OneGraph):
 
     def _read(self, folder: Path) -> list[DGLGraph]:
         entities, relations = (
-            {word: int(number) for number, word in _rows(folder / f"{name}.dict", 2)}
+            {word: int(number) for number, word in read_rows(folder / f"{name}.dict", 2)}
             for name in ("entities", "relations")
         )
         self.num_nodes, self.num_rels = len(entities), len(relations)
@@ -50,7 +50,7 @@ class KnowledgeGraphDataset(OneGraph):
             [
                 (entities[head], entities[tail], relations[relation], split)
                 for split, name in enumerate(_SPLITS)
-                for head, relation, tail in _rows(folder / f"{name}.txt", 3)
+                for head, relation, tail in read_rows(folder / f"{name}.txt", 3)
             ]
         )
         # Each relation's edges stand together, in the order of its first mention.
@@ -65,14 +65,6 @@ class KnowledgeGraphDataset(OneGraph):
         g.edata["etype"] = as_tensor(rows[:, 2])
         g.ndata["ntype"] = torch.zeros(self.num_nodes, dtype=torch.int64)
         return [g]
-
-
-def _rows(path: Path, width: int) -> list[list[str]]:
-    rows = [line.strip().split("\t") for line in path.read_text("utf-8-sig").split("\n")]
-    for number, cells in enumerate(rows, 1):
-        if len(cells) != width and cells != [""]:
-            raise DGLError(f"{path.name}, row {number}: expected {width} cells, not {cells}.")
-    return [cells for cells in rows if len(cells) == width]
 
 
 class FB15k237Dataset(KnowledgeGraphDataset):

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from khop.core import DGLGraph
-from khop.data.builtin import OneGraph, at_least, localized
+from khop.data.builtin import LabelledGraphs, OneGraph, as_tensor, at_least, localized
 from khop.data.dataset import Transform
 from khop.data.edge_lists import graph_of
 from khop.data.shapes import numpy_generator
 from khop.errors import DGLError
+from khop.io import load_pickle
 from khop.io.files import PathLike
 
 
@@ -203,3 +204,30 @@ class TreeGridDataset(OneGraph):
 
         grid = nx.convert_node_labels_to_integers(nx.grid_graph([self.grid_size] * 2))
         return [_tree(self, _Motif(list(grid.edges()), [1] * len(grid)))]
+
+
+class BA2MotifDataset(LabelledGraphs):
+    """Pairs of a graph with "feat" (25, 10) and its motif, one-hot (2,): a house or a cycle.
+
+    These are the graphs that Luo et al. (2020) published, so they are downloaded.
+    """
+
+    _kept = ("labels",)
+    num_classes = 2
+
+    def __init__(
+        self,
+        raw_dir: PathLike | None = None,
+        force_reload: bool = False,
+        verbose: bool = True,
+        transform: Transform = None,
+    ) -> None:
+        super().__init__("ba2motif", "BA-2motifs", (), raw_dir, force_reload, verbose, transform)
+
+    def _read(self, folder: Path) -> list[DGLGraph]:
+        matrices, features, labels = load_pickle(self._proof)
+        self.labels, graphs = as_tensor(labels, torch.int64), []
+        for matrix, rows, _ in zip(matrices, features, labels, strict=True):
+            graphs.append(graph_of(np.argwhere(matrix), len(rows)))
+            graphs[-1].ndata["feat"] = as_tensor(rows)
+        return graphs

@@ -8,7 +8,7 @@ import torch
 
 from khop.convert import from_networkx
 from khop.core import DGLGraph
-from khop.data.builtin import LabelledGraphs, OneGraph, at_least
+from khop.data.builtin import LabelledGraphs, OneGraph, Uncached, at_least
 from khop.data.dataset import Transform
 from khop.errors import DGLError
 from khop.transforms import add_self_loop
@@ -21,7 +21,7 @@ def numpy_generator(seed: int | None) -> Any:
     return np.random if seed is None else np.random.RandomState(seed)
 
 
-class KarateClubDataset(OneGraph):
+class KarateClubDataset(Uncached, OneGraph):
     """Zachary's karate club (1977). "label" (34,) is the side that each member took."""
 
     num_classes = 2
@@ -36,9 +36,6 @@ class KarateClubDataset(OneGraph):
         g = from_networkx(club)
         g.ndata["label"] = torch.tensor([int(side != "Mr. Hi") for _, side in club.nodes("club")])
         return [g]
-
-    def save(self) -> None:
-        """Keep nothing, since the graph is so small."""
 
 
 class MiniGCDataset(LabelledGraphs):

@@ -1,6 +1,5 @@
 """Graph collections in the text format of TU Dortmund (Morris et al., 2020)."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,8 @@ from khop.core import DGLGraph
 from khop.data.builtin import LabelledGraphs, as_tensor
 from khop.data.dataset import Transform
 from khop.data.edge_lists import graph_of, member_graphs
-from khop.errors import DGLError
+from khop.data.text_files import read_numbers
 from khop.io.files import PathLike
-
-
-def read_numbers(path: PathLike, delimiter: str) -> np.ndarray:
-    """Return a text file's numbers (rows, columns): int64 if all are whole, or else float64."""
-    whole = not re.search(rb"[.a-zA-Z]", Path(path).read_bytes())
-    try:
-        return np.loadtxt(path, np.int64 if whole else np.float64, delimiter=delimiter, ndmin=2)
-    except ValueError as error:
-        raise DGLError(f"{path}: {error}") from None
 
 
 class _TUFiles(LabelledGraphs):
