@@ -56,8 +56,13 @@ def qm9(folder, random, name):
     src, dst = np.vstack([_pairs(random, size, size) for size in sizes]).T
     np.savez(
         folder / "qm9_edge.npz",
-        n_node=sizes, node_pos=places, node_attr=random.rand(15, 11),
-        n_edge=sizes + 3, src=src, dst=dst, edge_attr=random.rand(24, 4),
+        n_node=sizes,
+        node_pos=places,
+        node_attr=random.rand(15, 11),
+        n_edge=sizes + 3,
+        src=src,
+        dst=dst,
+        edge_attr=random.rand(24, 4),
         targets=random.rand(3, 19),
     )
 

@@ -25,8 +25,8 @@ class Source(NamedTuple):
     """The files lie beside the data set's folder, not in it."""
     moved_to: str | None = None
     """Where DGL puts the proof after unpacking."""
-    contested: bool = False
-    """Another data set's archive is saved under the same name."""
+    rival: str | None = None
+    """A file in another data set's archive, which DGL saves under the same name."""
 
     def url(self, name: str) -> str:
         """Return the URL of a data set."""
@@ -52,7 +52,7 @@ class Source(NamedTuple):
             download(url, home / proof, overwrite=False, sha1_hash=self.sha1)
             return
         by_hand = f"Or unpack it so that {home / proof} exists."
-        if self.contested and _lacks(folder.parent / file_name, proof):
+        if self.rival and _holds(folder.parent / file_name, self.rival):
             file_name = f"{folder.name}.zip"
         try:
             archive = download(url, folder.parent / file_name, False, self.sha1)
@@ -66,8 +66,8 @@ class Source(NamedTuple):
             raise DGLError(f"{archive} does not hold {proof}. Replace it with {url}.")
 
 
-def _lacks(archive: Path, member: str) -> bool:
-    return zipfile.is_zipfile(archive) and not zipfile.Path(archive, member).exists()
+def _holds(archive: Path, member: str) -> bool:
+    return zipfile.is_zipfile(archive) and zipfile.Path(archive, member).exists()
 
 
 def dropbox(key: str, file_name: str, indent: int = 12) -> str:
@@ -105,14 +105,14 @@ SOURCES = {
     "rdf": Source("dataset/rdf/{name}.zip", "trainingSet.tsv"),
     "reddit": Source(_ZIP, "reddit_data.npz"),
     "tu": Source("https://www.chrsmrrs.com/graphkerneldatasets/{name}.zip", "{name}/{name}_A.txt"),
-    "yelp": Source("dataset/FraudYelp.zip", "YelpChi.mat", saved_as="yelp.zip", contested=True),
+    "yelp": Source("dataset/FraudYelp.zip", "YelpChi.mat", "yelp.zip", rival="adj_full.npz"),
     "ba2motif": Source("dataset/BA-2motif.pkl", "{name}.pkl", "BA-2motifs.pkl", loose=True),
     "cluster": Source("dataset/SBM_CLUSTER.zip", "CLUSTER_train.bin", saved_as="cluster.zip"),
     "cora_binary": Source(_ZIP, "graphs.txt"),
     "gdelt": Source("dataset/gdelt.zip", "train.txt", saved_as="GDELT.zip"),
     "geom_gcn": Source(_ZIP, "out1_graph_edges.txt"),
     "gossipcop": Source("dataset/FakeNewsGOS.zip", "A.txt", saved_as="gossipcop.zip"),
-    "graphsaint": Source(_ZIP, "adj_full.npz", contested=True),
+    "graphsaint": Source(_ZIP, "adj_full.npz", rival="YelpChi.mat"),
     "icews18": Source("dataset/icews18.zip", "train.txt", saved_as="ICEWS18.zip"),
     "movielens": Source(_ZIP, "{name}/movie_feat.pkl", loose=True),
     "pattern": Source("dataset/SBM_PATTERN.zip", "SBM_PATTERN_train.bin", saved_as="pattern.zip"),
