@@ -100,6 +100,7 @@ def test_a_block_becomes_a_graph_whose_unused_types_share_a_name():
     g = dgl.DGLGraph(block._graph, ["user", "_", "_", "item"], block.etypes).reverse()
     assert (g.canonical_etypes, g.is_block) == ([("item", "buys", "user")], False)
     assert lists(g.edges()) == [[0, 1, 0], [0, 1, 1]]
+    block = dgl.to_block(shop(), {"item": [1, 0]})
     again = DGLBlock(block._graph, (block.srctypes, block.dsttypes), block.etypes)
     assert (again.is_block, again.num_dst_nodes("item"), again.num_src_nodes("user")) == (
         True,

@@ -91,6 +91,7 @@ def test_pickles_may_hold_only_plain_data(call, file, root):
         ("ICEWS18()", "train.txt", "0\t1\t2\n", "at least 4 whole numbers"),
         ("ICEWS18()", "train.txt", "0\t1\t2.5\t0\n", "at least 4 whole numbers"),
         ("ICEWS18()", "train.txt", "0\t1\t-2\t0\n", "the id -2"),
+        ("ICEWS18()", "train.txt", "0\t1\t2\t0\n#N/A\t1\t2\t0\n", "#N/A"),
         ("CoraBinary()", "labels.txt", "graph 0\n1\n", r"are \[3, 3, 1\]"),
         (ML_100K, "u1.test", "5\t1\t3\t0\n", "unknown user 5"),
     ],

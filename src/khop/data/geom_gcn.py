@@ -58,7 +58,7 @@ class GeomGCNDataset(OneGraph):
 
     def _features(self, cells: list[str]) -> torch.Tensor:
         if self.name != "actor":
-            return as_tensor(np.loadtxt(cells, np.float32, delimiter=",", ndmin=2))
+            return as_tensor(np.loadtxt(cells, np.float32, comments=None, delimiter=",", ndmin=2))
         # Actor lists only the words that a page has.
         ones = [(row, int(word)) for row, cell in enumerate(cells) for word in cell.split(",")]
         pages, words = np.array(ones).T

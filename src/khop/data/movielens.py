@@ -96,7 +96,7 @@ class MovieLensDataset(OneGraph):
             parts = [*(rows[chosen] for chosen in self._split(len(rows))[:2]), tests]
             return np.vstack(parts), np.arange(3).repeat(list(map(len, parts)))
         with open(folder / "ratings.dat", encoding="utf-8-sig") as file:
-            rows = np.loadtxt(file, delimiter=":", usecols=(0, 2, 4), ndmin=2)
+            rows = np.loadtxt(file, comments=None, delimiter=":", usecols=(0, 2, 4), ndmin=2)
         part = np.empty(len(rows), np.int8)
         for index, chosen in enumerate(self._split(len(rows))):
             part[chosen] = index

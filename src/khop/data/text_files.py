@@ -13,7 +13,8 @@ def read_numbers(path: PathLike, delimiter: str | None) -> np.ndarray:
     """Return a text file's numbers (rows, columns): int64 if all are whole, or else float64."""
     dtype = np.float64 if re.search(rb"[.a-zA-Z]", Path(path).read_bytes()) else np.int64
     try:
-        return np.loadtxt(path, dtype, delimiter=delimiter, ndmin=2, encoding="utf-8-sig")
+        # Without a sign for comments, so that a cell such as "#N/A" does not hide its row.
+        return np.loadtxt(path, dtype, None, delimiter, ndmin=2, encoding="utf-8-sig")
     except ValueError as error:
         raise DGLError(f"{path}: {error}") from None
 

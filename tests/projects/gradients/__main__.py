@@ -1,6 +1,6 @@
 """Compare the loss and every gradient of published models under real DGL and under khop.
 
-    cd tests/projects && python -m gradients PYTHON_WITH_DGL CHECKOUTS [PROJECT ...]
+    cd tests/projects && python -m gradients PYTHON_WITH_DGL CHECKOUTS [PROJECT ...] [--fuse]
 
 DGL goes first, and khop takes its weights. The exit status is 1 if a model fails or differs.
 """
@@ -31,6 +31,12 @@ def restore_old_names(dgl):
     dgl.function.copy_edge = lambda edge, out: dgl.function.copy_e(edge, out)
     dgl.function.src_mul_edge = lambda src, edge, out: dgl.function.u_mul_e(src, edge, out)
     dgl.DGLGraph.adjacency_matrix = dgl.DGLGraph.adj_external
+
+
+def fuse_at_any_size():
+    from khop.fusion import call, mailbox, rules
+
+    call.FEWEST_EDGES = rules.FEWEST_VALUES = mailbox.FEWEST_VALUES = 1
 
 
 def measure(project, checkouts, reference):
@@ -67,8 +73,10 @@ def differences(ours, theirs):
     return loss, np.max(gaps) / np.max([np.abs(slopes).max() for slopes in b.values()])
 
 
-def run_side(project, checkouts, side):
+def run_side(project, checkouts, side, fuse):
     sys.addaudithook(refuse_network)
+    if fuse and side == "khop":
+        fuse_at_any_size()
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     reference = pickle.loads(Path("dgl").read_bytes()) if side == "khop" else None
@@ -76,14 +84,14 @@ def run_side(project, checkouts, side):
         Path(side).write_bytes(pickle.dumps(measure(project, checkouts, reference)))
 
 
-def compare(project, peer, checkouts):
+def compare(project, peer, checkouts, fuse):
     """Print a row for each model, and say whether all agree."""
     with tempfile.TemporaryDirectory() as scratch:
         settings = {"HOME": scratch, "DGLBACKEND": "pytorch", "MATGL_BACKEND": "DGL"}
         env = {**os.environ, **settings, "PYTHONPATH": str(Path(__file__).resolve().parents[1])}
         for side, python in (("dgl", peer), ("khop", sys.executable)):
             command = [python, "-m", __package__, peer, checkouts, project, "--side", side]
-            if subprocess.run(command, cwd=scratch, env=env).returncode:
+            if subprocess.run(command + ["--fuse"] * fuse, cwd=scratch, env=env).returncode:
                 print(f"{project} FAILS under {side}")
                 return False
         theirs, ours = (pickle.loads(Path(scratch, side).read_bytes()) for side in ("dgl", "khop"))
@@ -105,11 +113,12 @@ def main():
     parser.add_argument("peer", type=os.path.abspath)
     parser.add_argument("checkouts", type=lambda path: Path(path).resolve())
     parser.add_argument("projects", nargs="*", default=list(PROJECTS))
+    parser.add_argument("--fuse", action="store_true", help="as khop does on larger graphs")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.side:
-        return run_side(*args.projects, args.checkouts, args.side)
-    verdicts = [compare(project, args.peer, args.checkouts) for project in args.projects]
+        return run_side(*args.projects, args.checkouts, args.side, args.fuse)
+    verdicts = [compare(project, args.peer, args.checkouts, args.fuse) for project in args.projects]
     return int(not all(verdicts))
 
 
