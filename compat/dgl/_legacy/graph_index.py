@@ -16,11 +16,11 @@ from khop.core.schema import Schema, block_schema, graph_schema
 from khop.io.dgl_pickles import Record
 
 
-class Metagraph(NamedTuple):
+class Metagraph:
     """The graph of types: a node for each node type, and an edge for each relation."""
 
-    count: int  # type: ignore[assignment]
-    ends: tuple[tuple[int, int], ...]
+    def __init__(self, count: int, ends: Sequence[tuple[int, int]]) -> None:
+        self.count, self.ends = count, ends
 
     def find_edge(self, etype: int) -> tuple[int, int]:
         """Return the ids of a relation's source type and destination type."""

@@ -21,6 +21,10 @@ __all__ = [
 
 
 class _Choice(str, enum.Enum):
+    @staticmethod
+    def _generate_next_value_(name: str, *_: Any) -> str:  # type: ignore[override]
+        return name.lower()
+
     @classmethod
     def _missing_(cls, value: object) -> None:
         raise CheckError(f"{cls.__name__} is one of {[x.value for x in cls]}, not {value!r}.")
@@ -29,16 +33,16 @@ class _Choice(str, enum.Enum):
 class OnDiskFeatureDataFormat(_Choice):
     """How an array is stored."""
 
-    TORCH = "torch"
-    NUMPY = "numpy"
+    NUMPY = enum.auto()
+    TORCH = enum.auto()
 
 
 class OnDiskFeatureDataDomain(_Choice):
     """What a feature has a row for."""
 
-    NODE = "node"
-    EDGE = "edge"
-    GRAPH = "graph"
+    NODE = enum.auto()
+    EDGE = enum.auto()
+    GRAPH = enum.auto()
 
 
 class OnDiskGraphTopologyType(_Choice):

@@ -78,7 +78,8 @@ class SSTDataset(GraphList):
 
     def _tree(self, number: int, line: str) -> DGLGraph:
         nodes: list[tuple[int, int, int, int]] = []
-        unclosed, end = [], 0
+        unclosed: list[int] = []
+        end = 0
         while (piece := _PIECE.match(line, end)) and (unclosed or (piece[1] and not nodes)):
             label, word, end = piece[1], piece[2], piece.end()
             if label is None:
