@@ -22,7 +22,7 @@ __all__ = [
 
 class _Choice(str, enum.Enum):
     @staticmethod
-    def _generate_next_value_(name: str, *_: Any) -> str:  # type: ignore[override]
+    def _generate_next_value_(name: str, *_: Any) -> str:
         return name.lower()
 
     @classmethod
