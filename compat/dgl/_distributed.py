@@ -4,10 +4,14 @@ import types
 from typing import Any
 
 from khop import distributed
+from khop.core import DGLGraph
 from khop.core.names import DEFAULT_ETYPE, DEFAULT_NTYPE
 from khop.errors import DGLError
 from khop.partition import GraphPartitionBook, PartitionPolicy
 from khop.partition.layout import etype_to_text
+from khop.partition.write import features_unfit_for_dgl
+
+_TRAINER = "default"
 
 
 def initialize(
@@ -21,11 +25,30 @@ def shutdown_servers() -> None:
     """Do nothing: a rank stops serving when the job ends."""
 
 
-def partition_graph(*args: Any, reshuffle: bool = True, **kwargs: Any) -> Any:
-    """Call ``khop.distributed.partition_graph``, which always gives new ids."""
+def get_role() -> str:
+    """Return "default", the role of a trainer. No other process uses the graph."""
+    return _TRAINER
+
+
+def init_role(role: str) -> None:
+    """Check that ``role`` is "default"."""
+    if role != _TRAINER:
+        raise DGLError(f'"role" must be {_TRAINER!r}, since samplers are threads; got {role!r}.')
+
+
+def rank_in_role(role: str) -> int:
+    """Return this process's rank among those of the role "default"."""
+    init_role(role)
+    return distributed.get_rank()
+
+
+def partition_graph(g: Any, *args: Any, reshuffle: bool = True, **kwargs: Any) -> Any:
+    """Call ``khop.distributed.partition_graph``, which gives new ids, for DGL's files."""
     if not reshuffle:
         raise DGLError('"reshuffle" must be True; return_mapping=True gives the old ids.')
-    return distributed.partition_graph(*args, **kwargs)
+    # With a dtype that DGL's files lack, no program can be counting on them.
+    kwargs.setdefault("dgl_files", isinstance(g, DGLGraph) and not features_unfit_for_dgl(g))
+    return distributed.partition_graph(g, *args, **kwargs)
 
 
 class DistTensor(distributed.DistTensor):

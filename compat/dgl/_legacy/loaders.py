@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from dgl._legacy.pairs import SeedRelationsSampler
+from khop.core import DGLGraph
 from khop.dataloading import DataLoader, as_edge_prediction_sampler
 from khop.errors import DGLError, DGLWarning
 from khop.structure import as_ids
@@ -53,15 +55,20 @@ class _Elsewhere:
         return self.sampler.sample(self.graph, seed_nodes)
 
 
-def _edge_sampler(sampler: Any, g_sampling: Any, exclusion: tuple[Any, ...], negatives: Any) -> Any:
+def _edge_sampler(
+    sampler: Any,
+    g_sampling: Any,
+    exclusion: tuple[Any, ...],
+    negatives: Any,
+    kind: Any = as_edge_prediction_sampler,
+) -> Any:
     if g_sampling is None:
-        exclude, reverse_eids, reverse_etypes = exclusion
-        return as_edge_prediction_sampler(sampler, exclude, reverse_eids, reverse_etypes, negatives)
+        return kind(sampler, *exclusion, negatives)
     if exclusion[0] is not None:
         warnings.warn(
             '"exclude" does not apply to "g_sampling", whose edge ids differ.', DGLWarning, 3
         )
-    return as_edge_prediction_sampler(_Elsewhere(sampler, g_sampling), negative_sampler=negatives)
+    return kind(_Elsewhere(sampler, g_sampling), negative_sampler=negatives)
 
 
 class Collator(abc.ABC):
@@ -91,8 +98,13 @@ class NodeCollator(Collator):
     """Collates node ids into what ``graph_sampler`` makes of them."""
 
     def __init__(self, g: Any, nids: Any, graph_sampler: Any) -> None:
-        self.g, self.graph_sampler = g, graph_sampler
+        self.g, self.graph_sampler, self._seeds = g, graph_sampler, nids
         self._dataset = _Typed(nids) if isinstance(nids, Mapping) else nids
+
+    @property
+    def nids(self) -> Any:
+        """The ids (N,), or the dict of them."""
+        return self._seeds
 
     @property
     def dataset(self) -> Any:
@@ -129,6 +141,7 @@ class EdgeCollator(NodeCollator):
         negative_sampler: Any = None,
     ) -> None:
         exclusion = (exclude, reverse_eids, reverse_etypes)
-        super().__init__(
-            g, eids, _edge_sampler(graph_sampler, g_sampling, exclusion, negative_sampler)
-        )
+        kind = as_edge_prediction_sampler if isinstance(g, DGLGraph) else SeedRelationsSampler
+        sampler = _edge_sampler(graph_sampler, g_sampling, exclusion, negative_sampler, kind)
+        super().__init__(g, eids, sampler)
+        self.eids, self.negative_sampler = eids, negative_sampler

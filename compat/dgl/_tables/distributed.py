@@ -10,7 +10,13 @@ _METIS = _from(
     "khop.partition", "metis_partition", "metis_partition_assignment", "partition_graph_with_halo"
 )
 _CONSTANTS = _from("khop.core.names", "DEFAULT_ETYPE", "DEFAULT_NTYPE")
-_LOADERS = _from(_NEW, "DistDataLoader", "DistEdgeDataLoader", "DistNodeDataLoader")
+_OWN_ITERATORS = "dgl._legacy.dist_loaders"
+_LOADERS = _from(_OWN_ITERATORS, "DistDataLoader", "DistEdgeDataLoader", "DistNodeDataLoader")
+_COLLATORS = _from("dgl._legacy.loaders", "EdgeCollator", "NodeCollator")
+_LOADER_MODULE = [*_LOADERS, *_COLLATORS, f"{_OWN_ITERATORS}:_remove_kwargs_dist"]
+_RPC = _from(
+    "dgl._legacy.rpc", "Request", "Response", "recv_response", "register_service", "send_request"
+)
 _EMBEDDING = [f"{_NEW}:DistEmbedding", f"NodeEmbedding={_NEW}:DistEmbedding"]
 _OPTIMIZERS = _from(f"{_NEW}.optim", "DistSparseGradOptimizer", "SparseAdagrad", "SparseAdam")
 
@@ -21,7 +27,7 @@ MODULES: dict[str, list[str]] = {
     "dgl.transforms": _METIS,
     "dgl.transforms.functional": _METIS,
     "dgl.dataloading": _LOADERS,
-    "dgl.dataloading.dist_dataloader": _LOADERS,
+    "dgl.dataloading.dist_dataloader": _LOADER_MODULE,
     "dgl.distributed": [
         _NEW,
         *_from(
@@ -30,10 +36,13 @@ MODULES: dict[str, list[str]] = {
         f"finalize_client={_NEW}:exit_client",
         f"SparseAdagrad={_NEW}.optim:SparseAdagrad",
         *_CONSTANTS,
+        *_LOADERS,
+        *_COLLATORS,
+        *_RPC,
     ],
     "dgl.distributed.constants": _CONSTANTS,
     "dgl.distributed.dist_context": [f"{_OLD}:initialize", f"{_NEW}:exit_client"],
-    "dgl.distributed.dist_dataloader": _LOADERS,
+    "dgl.distributed.dist_dataloader": _LOADER_MODULE,
     "dgl.distributed.dist_graph": [
         f"{_OLD}:DistGraph",
         *_from(_NEW, "DistGraphServer", "edge_split", "node_split"),
@@ -50,6 +59,8 @@ MODULES: dict[str, list[str]] = {
     "dgl.distributed.graph_services": _from(
         _NEW, "find_edges", "in_subgraph", "sample_etype_neighbors", "sample_neighbors"
     ),
+    "dgl.distributed.id_map": ["dgl._legacy.id_map:IdMap"],
+    "dgl.distributed.kvstore": [f"close_kvstore={_NEW}.context:forget_partitions"],
     "dgl.distributed.nn": _EMBEDDING,
     "dgl.distributed.nn.pytorch": _EMBEDDING,
     "dgl.distributed.nn.pytorch.sparse_emb": _EMBEDDING,
@@ -61,5 +72,16 @@ MODULES: dict[str, list[str]] = {
         *_from(_NEW, "load_partition", "load_partition_book", "load_partition_feats"),
         f"{_NEW}:dgl_partition_to_graphbolt",
     ],
-    "dgl.distributed.rpc": _from(_NEW, "get_num_client", "get_rank"),
+    "dgl.distributed.role": [
+        *_from(_OLD, "get_role", "init_role"),
+        f"get_rank={_OLD}:rank_in_role",
+        f"get_global_rank={_NEW}:get_rank",
+        f"get_trainer_rank={_NEW}:get_rank",
+        f"get_num_trainers={_NEW}:get_num_client",
+    ],
+    "dgl.distributed.rpc": [
+        *_from(_NEW, "get_num_client", "get_rank"),
+        f"get_num_server={_NEW}:get_num_client",
+        *_RPC,
+    ],
 }

@@ -79,6 +79,11 @@ def open_partition(name: str, part_config: Any) -> OpenPartition:
     return partition
 
 
+def forget_partitions() -> None:
+    """Find no graph or tensor by its name any more. Those that are in use keep working."""
+    _partitions.clear()
+
+
 def open_partitions() -> list[OpenPartition]:
     """List the open graphs, the latest first."""
     return list(reversed(_partitions.values()))

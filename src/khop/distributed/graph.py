@@ -1,25 +1,25 @@
 """A partitioned graph that every rank sees whole."""
 
-import functools
+import copy
 import numbers
 import os
 from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from khop.core import DGLGraph, contents
 from khop.core.frame import Scheme
 from khop.core.interface import ContentsHolder, new_contents, set_contents
 from khop.core.names import ALL, CanonicalEtype, Etype, is_all
-from khop.distributed import sampling
+from khop.distributed import sampling, subgraph
 from khop.distributed.context import open_partition
 from khop.distributed.source import RemoteSource
 from khop.distributed.tensor import DistTensor, policies_of
 from khop.distributed.views import DistData, Spaces
 from khop.errors import DGLError
 from khop.partition import GraphPartitionBook, PartitionPolicy
-from khop.partition.load import part_graph
 from khop.structure import as_ids
 
 
@@ -59,7 +59,10 @@ class DistGraph(ContentsHolder):
         layout = self._partition.layout
         if gpb is not None and getattr(gpb, "_layout", None) != layout:
             raise DGLError(f'"gpb" must be the partition book of {graph_name!r}, not {gpb!r}.')
-        self._node_data, self._edge_data = self._stored(False), self._stored(True)
+        self._hold(self._stored(False), self._stored(True))
+
+    def _hold(self, node_data: list[DistData], edge_data: list[DistData]) -> None:
+        self._node_data, self._edge_data, layout = node_data, edge_data, self._partition.layout
         num_nodes = [nodes.total for nodes in layout.nodes]
         frames = [[data.frame for data in side] for side in (self._node_data, self._edge_data)]
         set_contents(
@@ -77,7 +80,16 @@ class DistGraph(ContentsHolder):
         return listed
 
     def __reduce__(self) -> Any:
-        raise DGLError("A DistGraph stays in its process: it cannot be pickled or copied.")
+        raise DGLError("A DistGraph stays in its process: it cannot be pickled.")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Return another handle on the same edges and rows, with its own tables of features."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.graph_name, twin._partition = self.graph_name, self._partition
+        twin._hold(*([one.clone() for one in side] for side in (self._node_data, self._edge_data)))
+        others = {key: value for key, value in vars(self).items() if key not in vars(twin)}
+        vars(twin).update(copy.deepcopy(others, memo))
+        return twin
 
     def __repr__(self) -> str:
         return (
@@ -105,11 +117,10 @@ class DistGraph(ContentsHolder):
         """Return the policy for a ``DistTensor`` with a row for each edge of a relation."""
         return self.edges[etype].data.policy
 
-    @functools.cached_property
+    @property
     def local_partition(self) -> DGLGraph | None:
         """The home part as ``load_partition`` gives it, or ``None`` if it is not on this host."""
-        folder, book = self._partition.folder, self._partition.book
-        return part_graph(folder, book) if folder.has(book.partid) else None
+        return self._partition.home_graph
 
     @property
     def nodes(self) -> Spaces:
@@ -210,6 +221,19 @@ class DistGraph(ContentsHolder):
         eids = as_ids(edges, "edges", contents(self).edge_frames[type_id].num_rows)
         src, dst = self._neighbor_source.ends(type_id, eids)
         return src.long(), dst.long()
+
+    def edge_subgraph(
+        self, edges: Any, relabel_nodes: bool = True, store_ids: bool = True
+    ) -> DGLGraph:
+        """Return the edges with these ids (K,), or a dict of them, as a graph in this process.
+
+        It has every node type, but only the relations that ``edges`` names, and no features.
+
+        Args:
+            relabel_nodes: Keep only the nodes that the edges touch.
+            store_ids: Store the ids in this graph under ``EID`` and, if relabelled, ``NID``.
+        """
+        return subgraph.edge_subgraph(self, edges, relabel_nodes, store_ids)
 
     def sample_neighbors(
         self,

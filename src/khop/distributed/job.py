@@ -29,6 +29,8 @@ _Result = TypeVar("_Result")
 _ROUNDS = "rounds"
 _REQUESTS_PER_PEER = 8
 _GRACE_SECONDS = 5.0
+STANDING_SERVICES: dict[str, Any] = {}
+"""By key, what every job of this process serves from its first moment."""
 
 
 class Job:
@@ -139,9 +141,10 @@ class Job:
 
     def service(self, key: str) -> Any:
         """Return what is served as ``key``."""
-        if key not in self._services:
+        found = self._services.get(key, STANDING_SERVICES.get(key))
+        if found is None:
             raise DGLError(f"Nothing is served as {key!r}.")
-        return self._services[key]
+        return found
 
     def _answer(self, request: Any) -> Any:
         key, method, *arguments = request

@@ -65,6 +65,8 @@ class DistEdgeDataLoader(DistNodeDataLoader):
     those of ``as_edge_prediction_sampler``.
     """
 
+    _edge_sampler: Callable[..., Any] = staticmethod(as_edge_prediction_sampler)
+
     def __init__(
         self,
         g: DistGraph,
@@ -78,7 +80,7 @@ class DistEdgeDataLoader(DistNodeDataLoader):
         **kwargs: Any,
     ) -> None:
         options = (exclude, reverse_eids, reverse_etypes, negative_sampler)
-        sampler = as_edge_prediction_sampler(graph_sampler, *options)
+        sampler = self._edge_sampler(graph_sampler, *options)
         super().__init__(g, eids, sampler, device, **kwargs)
 
 
@@ -110,11 +112,14 @@ class DistDataLoader:
         return len(self._places)
 
     def __iter__(self) -> Iterator[Any]:
+        return self._begin_pass(self._collated)
+
+    def _begin_pass(self, work: Callable[[BatchSpec], Any]) -> Iterator[Any]:
         position = self._driver.position
         position.begin()
         key = rng.derive_key(position.epoch_key(), own_rank())
         places = self._places.batches(key if self.shuffle else None, position.batch)
-        return self._driver.run(places, PassKeys(key, key, 0), [Phase(self._collated)])
+        return self._driver.run(places, PassKeys(key, key, 0), [Phase(work)])
 
     def state_dict(self) -> dict[str, int]:
         """Return the position after the last batch that was handed out, as plain integers."""
@@ -127,11 +132,13 @@ class DistDataLoader:
     def _layout(self) -> dict[str, int]:
         return self._places.layout(self.shuffle)
 
-    def _collated(self, spec: BatchSpec) -> Any:
+    def _items(self, spec: BatchSpec) -> list[Any]:
         if isinstance(self.dataset, Tensor | np.ndarray):
-            items = self.dataset[spec.items.numpy()].tolist()
-        else:
-            items = [self.dataset[place] for place in spec.items.tolist()]
+            return self.dataset[spec.items.numpy()].tolist()
+        return [self.dataset[place] for place in spec.items.tolist()]
+
+    def _collated(self, spec: BatchSpec) -> Any:
+        items = self._items(spec)
         return items if self.collate_fn is None else self.collate_fn(items)
 
 

@@ -10,16 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from khop.core import DGLGraph
 from khop.core.frame import Scheme
 from khop.distributed.job import Job
 from khop.distributed.local_edges import LocalEdges, id_dtype
 from khop.distributed.picker import Picker
 from khop.distributed.placement import Placement
-from khop.distributed.shards import ShardedFeature, Shards
+from khop.distributed.shards import ShardedFeature, Shards, plain
 from khop.errors import DGLError
 from khop.partition import GraphPartitionBook
 from khop.partition.folder import Folder
 from khop.partition.layout import Entity, layout_to_json
+from khop.partition.load import part_graph
 
 
 class OpenPartition:
@@ -43,6 +45,11 @@ class OpenPartition:
         self.named: MutableMapping[tuple[str, str], ShardedFeature] = weakref.WeakValueDictionary()
         self.persistent: set[ShardedFeature] = set()
         job.together(step, self._map_parts)
+
+    @functools.cached_property
+    def home_graph(self) -> DGLGraph | None:
+        """This rank's home part with its halo, or ``None`` if it is not on this host."""
+        return part_graph(self.folder, self.book) if self.folder.has(self.book.partid) else None
 
     def _agree(self, step: str) -> Placement:
         described = json.dumps(layout_to_json(self.layout), sort_keys=True)
@@ -105,6 +112,12 @@ class OpenPartition:
             return self._feature("tensor", entity, scheme, tables, is_mapped=False)
 
         return self.job.together(step, create)
+
+    def view_of(self, entity: Entity, values: Tensor) -> ShardedFeature:
+        """In a job of one rank, return a feature whose rows are ``values`` (N, ...) themselves."""
+        parts = plain(values).tensor_split(entity.bounds[1:-1])
+        scheme, tables = Scheme(tuple(values.shape[1:]), values.dtype), map(_constant, parts)
+        return self._feature("view", entity, scheme, dict(enumerate(tables)), is_mapped=False)
 
     def _feature(
         self,

@@ -1,5 +1,7 @@
 """A feature whose rows are spread over the parts."""
 
+import functools
+import itertools
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -158,7 +160,7 @@ class ShardedFeature(Feature):
         shards.job.offer(shards.key, shards, self)
 
     def __reduce__(self) -> Any:
-        raise DGLError("A DistTensor stays in its process: it cannot be pickled or copied.")
+        raise DGLError("A DistTensor stays in its process: it cannot be pickled.")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -184,6 +186,15 @@ class ShardedFeature(Feature):
         self.unshare()
         for start in range(0, len(ids), step):
             self.shards.write_from(values[start : start + step], ids[start : start + step])
+
+    def copied(self) -> "ShardedFeature":
+        """In a job of one rank, return a feature with a copy of the rows."""
+        old = self.shards
+        with torch.inference_mode(False):
+            rows = [self.read(torch.arange(*ends)) for ends in itertools.pairwise(old.bounds)]
+        tables = {part: functools.partial(rows.__getitem__, part) for part in range(len(rows))}
+        shards = Shards(old.job, old.key, old.bounds, old.scheme, old.owners, tables)
+        return ShardedFeature(shards, is_mapped=False)
 
     def unshare(self) -> None:
         """Have every rank read from the owners, as must happen before the first write."""

@@ -8,6 +8,7 @@ from khop.distributed.local_edges import PickedBy
 from khop.distributed.opened import OpenPartition
 from khop.distributed.shards import Shards
 from khop.distributed.views import DistData
+from khop.errors import DGLError
 from khop.sampling.request import Picks, Request
 from khop.sampling.source import NeighborSource, SampledGraph
 
@@ -39,11 +40,19 @@ class RemoteSource(NeighborSource):
         edges = self._edge_data[request.etype]
         neighbors = self._node_data[self.schema.ends[request.etype][request.outgoing]]
         return PickedBy(
-            _shards(edges, request.weight),
-            _shards(edges, request.edge_time),
-            _shards(neighbors, request.node_time),
+            self._shards(edges, request.weight),
+            self._shards(edges, request.edge_time),
+            self._shards(neighbors, request.node_time),
         )
 
-
-def _shards(data: DistData, name: str | None) -> Shards | None:
-    return data[name]._feature.shards if name is not None and name in data else None
+    def _shards(self, data: DistData, name: str | None) -> Shards | None:
+        if name is None or name not in data:
+            return None
+        if not isinstance(data[name], Tensor):
+            return data[name]._feature.shards
+        if self._partition.job.size > 1:
+            raise DGLError(
+                f"The other ranks cannot sample by {name!r}, which is a plain tensor of this one. "
+                "Store it in a DistTensor."
+            )
+        return self._partition.view_of(data.policy._entity, data[name]).shards

@@ -1,4 +1,4 @@
-"""IdGroup the nodes or edges that a mask selects among the ranks."""
+"""Divide the nodes or edges that a mask selects among the ranks."""
 
 import collections
 import itertools
@@ -73,9 +73,12 @@ def sizes_of_all_shares(ids: Tensor) -> list[int] | None:
 
 
 def _remember(share: Tensor, sizes: list[int]) -> Tensor:
-    _sizes_by_tensor[share] = _sizes_by_content[key := _fingerprint(share)] = sizes
-    _sizes_by_content.move_to_end(key)
-    if len(_sizes_by_content) > _MOST_REMEMBERED:
+    _sizes_by_tensor[share] = sizes
+    # Programs often cut every share to the shortest. That one stays a share, so the others must.
+    for ids in (share[: min(sizes)], share) if len(share) > min(sizes) else (share,):
+        _sizes_by_content[key := _fingerprint(ids)] = sizes
+        _sizes_by_content.move_to_end(key)
+    while len(_sizes_by_content) > _MOST_REMEMBERED:
         _sizes_by_content.popitem(last=False)
     return share
 

@@ -99,6 +99,15 @@ class DistTensor:
         tensor._feature, tensor._policy, tensor._name = feature, policy, name
         return tensor
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """In a job of one rank, return a tensor with rows of its own."""
+        if self._feature.shards.job.size > 1:
+            raise DGLError(
+                "A DistTensor of several ranks cannot be copied by one of them. Create another on "
+                "all ranks, and write the rows into it."
+            )
+        return self._of(self._feature.copied(), self._policy, self._name)
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape (N, ...) over all parts."""

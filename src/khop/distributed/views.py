@@ -12,8 +12,10 @@ from khop.errors import DGLError
 from khop.partition import PartitionPolicy
 
 
-class DistData(MutableMapping[str, DistTensor]):
+class DistData(MutableMapping[str, Any]):
     """The features of one type. Adding or removing one affects this rank alone.
+
+    A plain tensor (N, ...) is kept as it is, and only this rank has it.
 
     Attributes:
         frame: The same features as samplers see them.
@@ -21,17 +23,27 @@ class DistData(MutableMapping[str, DistTensor]):
 
     def __init__(self, policy: PartitionPolicy) -> None:
         self.policy, self.frame = policy, Frame(policy.get_size())
-        self._tensors: dict[str, DistTensor] = {}
+        self._tensors: dict[str, DistTensor | Tensor] = {}
 
-    def __getitem__(self, key: str) -> DistTensor:
+    def __getitem__(self, key: str) -> Any:
         return self._tensors[key]
 
-    def __setitem__(self, key: str, value: DistTensor) -> None:
+    def __setitem__(self, key: str, value: DistTensor | Tensor) -> None:
+        if isinstance(value, Tensor):
+            self.frame[key] = value
+            self._tensors[key] = value
+            return
         if not isinstance(value, DistTensor):
-            raise DGLError(f"Feature {key!r} must be a DistTensor, not {type(value).__name__}.")
+            raise DGLError(f"Feature {key!r} must be a tensor, not {type(value).__name__}.")
         if value.part_policy._entity.bounds != self.policy._entity.bounds:
             raise DGLError(f"Feature {key!r} must follow {self.policy.policy_str!r}: got {value}.")
         self._tensors[key], self.frame.columns[key] = value, _LiveColumn(value._feature)
+
+    def clone(self) -> "DistData":
+        """Return another table of the same tensors."""
+        twin = DistData(self.policy)
+        twin.update(self._tensors)
+        return twin
 
     def __delitem__(self, key: str) -> None:
         del self._tensors[key], self.frame.columns[key]

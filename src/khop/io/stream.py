@@ -6,7 +6,7 @@ its shape, its size in bytes and its data.
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -34,6 +34,7 @@ _DTYPES: dict[tuple[int, int], tuple[torch.dtype, np.dtype]] = {
     (4, 16): (torch.bfloat16, np.dtype("<u2")),
 }
 _CODES = {dtype: code for code, (dtype, _) in _DTYPES.items()} | {torch.bool: (1, 8)}
+STORED_DTYPES = frozenset(_CODES)
 
 
 class Reader:
@@ -127,11 +128,17 @@ class Writer:
 
     def tensor(self, tensor: Tensor) -> None:
         """Write a tensor of any shape. The format has no booleans, so they become uint8."""
-        header = (_TENSOR_MAGIC, 0, 1, 0, tensor.ndim, *_CODES[tensor.dtype], 1)
+        self.tensor_in_pieces(tensor.shape, tensor.dtype, [tensor])
+
+    def tensor_in_pieces(
+        self, shape: Sequence[int], dtype: torch.dtype, pieces: Iterable[Tensor]
+    ) -> None:
+        """Write a tensor of ``shape`` that is given as consecutive ``pieces`` of its rows."""
+        header = (_TENSOR_MAGIC, 0, 1, 0, len(shape), *_CODES[dtype], 1)
         self.file.write(_TENSOR_HEADER.pack(*header))
-        self.fields(*tensor.shape, tensor.nbytes)
-        if tensor.numel():
-            values = tensor.detach().cpu().contiguous()
+        self.fields(*shape, math.prod(shape) * dtype.itemsize)
+        for piece in filter(Tensor.numel, pieces):
+            values = piece.detach().cpu().contiguous()
             values = values.view(torch.int16) if values.dtype == torch.bfloat16 else values
             self.file.write(values.numpy().data)
 

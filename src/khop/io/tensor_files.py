@@ -1,6 +1,7 @@
 """Files of named tensors."""
 
 from collections.abc import Mapping
+from typing import BinaryIO
 
 from torch import Tensor
 
@@ -18,6 +19,11 @@ def save_tensors(filename: PathLike, tensor_dict: Mapping[str, Tensor]) -> None:
         writer = Writer(file)
         writer.fields(MAGIC, len(tensor_dict))
         writer.named_tensors(tensor_dict)
+
+
+def begin_tensors(file: BinaryIO, count: int) -> None:
+    """Write what precedes ``count`` names, each followed by its tensor."""
+    Writer(file).fields(MAGIC, count, count)
 
 
 def load_tensors(filename: PathLike, return_dgl_ndarray: bool = False) -> dict[str, Tensor]:

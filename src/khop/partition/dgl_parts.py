@@ -24,6 +24,10 @@ from khop.partition.layout import FORMAT_VERSION, Layout, etype_to_text, field
 from khop.structure import Relation, as_ids, index_dtype
 from khop.structure.checked import checked_relation
 
+# khop adds its own arrays of edges to each part that it writes in this layout, under this key.
+ARRAYS = "khop_edges"
+ARRAYS_VERSION_KEY, ARRAYS_VERSION = "khop_edges_version", 1
+
 
 def modern_config(config: dict[str, Any]) -> dict[str, Any]:
     """Return a JSON file of DGL 0.5 or later as khop would write it, without features."""

@@ -57,18 +57,18 @@ class FolderWriter:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             stack.enter_context(claimed(self._config_path))
-            for number in itertools.count():
-                self._root = self._config_path.with_name(f"{self.layout.name}.parts{number}")
-                with contextlib.suppress(FileExistsError):
-                    self._root.mkdir()
-                    break
+            self._root = fresh_root(self._config_path)
             stack.callback(self._remove_unused)
             self._remove_unused(but=self._root)
             self.join(self._root.name)
-            for part, key in itertools.product(range(self.layout.num_parts), _FOLDERS):
-                self.folder(part, key).mkdir(parents=True)
+            for part in range(self.layout.num_parts):
+                self._start_part(part)
             self._stack = stack.pop_all()
         return self
+
+    def _start_part(self, part: int) -> None:
+        for key in _FOLDERS:
+            self.folder(part, key).mkdir(parents=True)
 
     @property
     def root_name(self) -> str:
@@ -155,6 +155,16 @@ class FolderWriter:
                     shutil.rmtree(root)
 
 
+def fresh_root(config_path: Path) -> Path:
+    """Make a new folder beside a JSON file, for the parts that it is to name."""
+    for number in itertools.count():
+        root = config_path.with_name(f"{config_path.stem}.parts{number}")
+        with contextlib.suppress(FileExistsError):
+            root.mkdir()
+            break
+    return root
+
+
 def _refers_to(config: Path, root: Path) -> bool:
     """Search the text, so that a renamed file, or one of a later version, keeps its arrays."""
     spellings = [json.dumps(f"{root.name}/", ensure_ascii=plain)[1:-1] for plain in (True, False)]
@@ -167,7 +177,7 @@ class Folder:
     """A partition on disk, named by its JSON file. Any of its parts may be absent.
 
     Attributes:
-        is_from_dgl: DGL wrote it, so that each part is three files rather than three folders.
+        is_from_dgl: It has DGL's layout, in which each part is three files, not three folders.
     """
 
     def __init__(self, part_config: str | os.PathLike[str]) -> None:
@@ -194,6 +204,8 @@ class Folder:
             )
         paths = {key: field(entry, key, str) for key in _FOLDERS}
         if self.is_from_dgl:
+            if config.get(dgl_parts.ARRAYS_VERSION_KEY) == dgl_parts.ARRAYS_VERSION:
+                paths[dgl_parts.ARRAYS] = field(entry, dgl_parts.ARRAYS, str)
             paths = {key: dgl_parts.moved_path(self._root, path) for key, path in paths.items()}
         for path in paths.values():
             pure = PurePosixPath(path)
@@ -215,25 +227,11 @@ class Folder:
 
     def edges(self, part: int, type_id: int) -> PartEdges:
         """Map and check one relation of one part."""
-        if self.is_from_dgl:
+        key = dgl_parts.ARRAYS if self.is_from_dgl else "part_graph"
+        # Tools that copy DGL's parts to the hosts know only its three files.
+        if self.is_from_dgl and not (key in self._paths[part] and self.path(part, key).exists()):
             return self._edges_from_dgl(part, type_id)
-        layout, stem = self.layout, self.path(part, "part_graph") / str(type_id)
-        src, dst = (layout.nodes[end] for end in layout.schema.ends[type_id])
-        edges, (dtype, halo_dtype) = layout.edges[type_id], _id_dtypes(layout, part, type_id)
-        indptr = map_array(stem.with_suffix(".indptr.npy"), [dst.size(part) + 1], dtype)
-        sources = map_array(stem.with_suffix(".sources.npy"), [edges.size(part)], dtype)
-        eids = map_array(stem.with_suffix(".eids.npy"), [None], dtype)
-        halo = map_array(stem.with_suffix(".halo.npy"), [3, None], halo_dtype)
-        try:
-            for row, entity in zip(halo, (src, dst, edges), strict=True):
-                check_range(row, entity.total, "halo")
-            order = eids if len(eids) else None
-            owned = checked_relation(
-                "csc", indptr, sources, order, src.total, dst.size(part), copy=False
-            )
-        except DGLError as error:
-            raise DGLError(f"{stem}.*.npy is damaged: {error}") from None
-        return PartEdges(owned, halo)
+        return map_edges(self.layout, self.path(part, key), part, type_id)
 
     def _edges_from_dgl(self, part: int, type_id: int) -> PartEdges:
         # One file holds all relations, and callers ask for one after the other.
@@ -252,6 +250,27 @@ class Folder:
             key: map_array(folder / f"{type_id}.{index}.npy", (entity.size(part), *shape), dtype)
             for index, (key, (shape, dtype)) in enumerate(entity.features.items())
         }
+
+
+def map_edges(layout: Layout, arrays: Path, part: int, type_id: int) -> PartEdges:
+    """Map and check one relation of one part, from the folder of its ``arrays``."""
+    stem = arrays / str(type_id)
+    src, dst = (layout.nodes[end] for end in layout.schema.ends[type_id])
+    edges, (dtype, halo_dtype) = layout.edges[type_id], _id_dtypes(layout, part, type_id)
+    indptr = map_array(stem.with_suffix(".indptr.npy"), [dst.size(part) + 1], dtype)
+    sources = map_array(stem.with_suffix(".sources.npy"), [edges.size(part)], dtype)
+    eids = map_array(stem.with_suffix(".eids.npy"), [None], dtype)
+    halo = map_array(stem.with_suffix(".halo.npy"), [3, None], halo_dtype)
+    try:
+        for row, entity in zip(halo, (src, dst, edges), strict=True):
+            check_range(row, entity.total, "halo")
+        order = eids if len(eids) else None
+        owned = checked_relation(
+            "csc", indptr, sources, order, src.total, dst.size(part), copy=False
+        )
+    except DGLError as error:
+        raise DGLError(f"{stem}.*.npy is damaged: {error}") from None
+    return PartEdges(owned, halo)
 
 
 def _feature_key(of_edges: bool) -> str:

@@ -1,6 +1,7 @@
 """Read one part of a partition as DGL presents it."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from khop.core.names import CanonicalEtype
 from khop.errors import DGLError
 from khop.partition.book import GraphPartitionBook
 from khop.partition.dgl_parts import read_graph
-from khop.partition.folder import Folder
+from khop.partition.folder import Folder, PartEdges
 from khop.partition.halo import local_graph
 
 Features = dict[str, Tensor]
@@ -99,9 +100,14 @@ def part_graph(folder: Folder, book: GraphPartitionBook) -> DGLGraph:
     layout, part = folder.layout, book.partid
     if folder.is_from_dgl:
         return read_graph(layout, folder.path(part, "part_graph"))
+    return assemble_part(book, [folder.edges(part, etype) for etype in range(len(layout.edges))])
+
+
+def assemble_part(book: GraphPartitionBook, relations: Sequence[PartEdges]) -> DGLGraph:
+    """Join the relations of the part ``book.partid`` into one homogeneous graph."""
+    layout, part = book._layout, book.partid
     owned, halo = [torch.empty(3, 0).long()], [torch.empty(3, 0).long()]
-    for type_id, etype in enumerate(layout.schema.etypes):
-        edges = folder.edges(part, type_id)
+    for type_id, (etype, edges) in enumerate(zip(layout.schema.etypes, relations, strict=True)):
         src, dst = edges.owned.coo()
         dst = dst.long() + layout.nodes[layout.schema.ends[type_id][1]].bounds[part]
         owned.append(_homogeneous(book, etype, src, dst, book.partid2eids(part, etype)))

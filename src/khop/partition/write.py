@@ -20,6 +20,8 @@ from khop.cutting.assign import (
     part_count,
 )
 from khop.errors import DGLError
+from khop.io.stream import STORED_DTYPES
+from khop.partition.dgl_writer import DglFolderWriter
 from khop.partition.folder import FolderWriter, PartEdges
 from khop.partition.halo import halo_edges
 from khop.partition.layout import Entity, Layout
@@ -28,6 +30,7 @@ from khop.structure import Relation
 from khop.structure.relation import FORMATS
 
 _PIECE_BYTES = 1 << 26
+_METHODS = ("metis", "random")
 _GRAPHBOLT_HINTS = {"store_eids", "store_inner_node", "store_inner_edge", "n_jobs"}
 
 
@@ -45,6 +48,8 @@ def partition_graph(
     objtype: str = "cut",
     graph_formats: str | Sequence[str] | None = None,
     use_graphbolt: bool = False,
+    *,
+    dgl_files: bool = False,
     **kwargs: Any,
 ) -> tuple[Any, Any] | None:
     """Split a graph and its features into parts, described by ``out_path/graph_name.json``.
@@ -54,7 +59,8 @@ def partition_graph(
 
     Args:
         num_hops: The depth of each part's halo, at least 1. Sampling needs no more.
-        part_method: "metis", or "random", which draws from khop's generator.
+        part_method: "metis", or "random", which draws from khop's generator. One part needs no
+            method, and takes any name.
         balance_ntypes: A class (N,) for each node, or a dict of them for some node types. Each
             class, and each node type, is spread evenly.
         balance_edges: Also give each part an equal share of the edges.
@@ -63,12 +69,18 @@ def partition_graph(
         num_trainers_per_machine: Above 1, split each part further, and store the finer
             assignment as the feature "trainer_id", for ``node_split`` and ``edge_split``.
         objtype: As in ``metis_partition_assignment``.
+        dgl_files: Write ``partN/graph.dgl``, ``node_feat.dgl`` and ``edge_feat.dgl``, which DGL
+            can open and other programs may read or replace. Booleans become uint8 there.
         graph_formats, use_graphbolt, kwargs: Hints without effect, since one format serves all.
     """
     check_whole_graph(g)
     num_parts, num_hops = part_count(num_parts, "num_parts"), part_count(num_hops, "num_hops")
     trainers = part_count(num_trainers_per_machine, "num_trainers_per_machine")
+    if num_parts * trainers == 1 and part_method not in _METHODS:
+        part_method = _METHODS[0]
     _check_options(part_method, objtype, graph_formats, kwargs)
+    if dgl_files and (unfit := features_unfit_for_dgl(g)):
+        raise DGLError(f"DGL's files cannot hold the dtypes of the features {unfit}.")
     classes = _classes(g, balance_ntypes)
     if part_method == "metis":
         assigned = metis_partition_assignment(
@@ -87,7 +99,7 @@ def partition_graph(
     node_frames, edge_frames = _frames(g, trainer_ids if trainers > 1 else None)
     entities = _entities(nodes, node_frames), _entities(edges, edge_frames)
     layout = Layout(graph_name, part_method, num_hops, contents(g).schema, *entities)
-    with FolderWriter(out_path, layout) as writer:
+    with (DglFolderWriter if dgl_files else FolderWriter)(out_path, layout) as writer:
         _write_structure(writer, layout, relations)
         _write_features(writer, False, nodes, node_frames)
         _write_features(writer, True, edges, edge_frames)
@@ -97,8 +109,15 @@ def partition_graph(
     return _mapping(g, g.ntypes, nodes), _mapping(g, g.canonical_etypes, edges)
 
 
+def features_unfit_for_dgl(g: DGLGraph) -> list[str]:
+    """List the features whose dtypes DGL's files lack."""
+    frames = (*contents(g).node_frames, *contents(g).edge_frames)
+    schemes = (entry for frame in frames for entry in frame.schemes.items())
+    return [key for key, scheme in schemes if scheme.dtype not in STORED_DTYPES]
+
+
 def _check_options(method: str, objtype: str, formats: Any, others: Mapping[str, Any]) -> None:
-    if method not in ("metis", "random"):
+    if method not in _METHODS:
         raise DGLError(f'"part_method" must be "metis" or "random", not {method!r}.')
     if objtype not in ("cut", "vol"):
         raise DGLError(f'"objtype" must be "cut" or "vol", not {objtype!r}.')
