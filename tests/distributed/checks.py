@@ -117,6 +117,60 @@ def check_edge_batches(g, twin):
             assert_same_edges(ours[3][0], theirs[3][0])
 
 
+def check_edge_subgraphs(g, twin):
+    etype = max(twin.canonical_etypes, key=twin.num_edges)
+    eids = torch.arange(twin.num_edges(etype)).flip(0)[::3]
+    for relabel in (True, False):
+        found = g.edge_subgraph(eids if g.is_homogeneous else {etype: eids}, relabel)
+        expected = twin.edge_subgraph({etype: eids}, relabel_nodes=relabel)
+        assert (found.canonical_etypes, found.ntypes) == ([etype], twin.ntypes)
+        assert_same((found.edges(), dict(found.edata)), (expected.edges(etype=etype), {EID: eids}))
+        for ntype in twin.ntypes:
+            assert found.num_nodes(ntype) == expected.num_nodes(ntype)
+            assert_same(found.nodes[ntype].data.get(NID), expected.nodes[ntype].data.get(NID))
+    bare = g.edge_subgraph({etype: eids}, store_ids=False)
+    assert not bare.edata
+    assert not bare.nodes[etype[0]].data
+
+
+def check_plain_features(g, twin):
+    g = copy.deepcopy(g)
+    own, mask = torch.rand(300, 2), torch.arange(2400) % 3 == 0
+    g.ndata["own"], g.edata["own"] = own, mask
+    assert g.ndata["own"] is own
+    inputs, _, (block,) = NeighborSampler([2]).sample(g, torch.arange(9))
+    assert_same(block.srcdata["own"], own[inputs])
+    if distributed.get_num_client() > 1:
+        with pytest.raises(DGLError, match="plain tensor"):
+            g.sample_neighbors([0], 1, prob="own")
+        return
+    for _ in range(2):
+        picked = g.sample_neighbors(twin.nodes(), -1, prob="own").edata[EID]
+        assert_same(picked.sort().values, mask.nonzero()[:, 0])
+        mask.logical_not_()
+
+
+def check_deep_copies(g, twin):
+    model = torch.nn.Linear(1, 1)
+    model.graphs = [g, g]
+    first, second = copy.deepcopy(model).graphs
+    assert first is second is not g
+    assert_same(first.ndata["features"][:], twin.ndata["features"])
+    del first.ndata["features"]
+    assert "features" in g.ndata
+    table = DistEmbedding(300, 2, init_func=lambda shape, dtype: torch.ones(shape))
+    if distributed.get_num_client() > 1:
+        with pytest.raises(DGLError, match="several ranks"):
+            copy.deepcopy(table)
+        return
+    copied = copy.deepcopy(table)
+    optimizer = distributed.optim.SparseAdagrad([copied], lr=0.25)
+    copied([299]).sum().backward()
+    optimizer.step()
+    assert_same(copied.weight[[0, 299]][:, 0], torch.tensor([1, 0.75]))
+    assert_same(table.weight[:], torch.ones(300, 2))
+
+
 def check_splits(g, twin):
     size, book, mask = distributed.get_num_client(), g.get_partition_book(), g.ndata["train_mask"]
     wanted = twin.ndata["train_mask"].nonzero()[:, 0]
@@ -150,6 +204,13 @@ def check_batch_counts(g, _):
         for batches in (seen, list(DistDataLoader(own.numpy(), **options))):
             assert len(batches) == len(loader) == count
             assert drop or sorted(node for batch in batches for node in batch) == own.tolist()
+
+
+def check_shares_cut_to_the_shortest(g, _):
+    own, least = distributed.node_split(g.ndata["train_mask"]), 151 // distributed.get_num_client()
+    cut = own[:least] if len(own) > least else own
+    loader = DistNodeDataLoader(g, cut, NeighborSampler([1]), batch_size=least)
+    assert len(set(g._partition.job.all_gather("test", len(list(loader))))) == 1
 
 
 def check_uneven_shares(g, _):
@@ -307,11 +368,21 @@ def _on_graph(check, name, graphs):
     check(open_graph(graphs, name), graphs[name].twin)
 
 
-_ON_EACH_GRAPH = (check_reads, check_samples, check_batches, check_edge_batches, check_inference)
+_ON_EACH_GRAPH = (
+    check_reads,
+    check_samples,
+    check_batches,
+    check_edge_batches,
+    check_edge_subgraphs,
+    check_inference,
+)
 _ON_THE_PLAIN_GRAPH = (
     check_splits,
     check_batch_counts,
+    check_shares_cut_to_the_shortest,
     check_uneven_shares,
+    check_plain_features,
+    check_deep_copies,
     check_cached_rows_follow_writes,
     check_writes,
     check_traffic,

@@ -16,7 +16,9 @@ import torch.distributed as dist
 
 PROGRAMS = pathlib.Path(__file__).parent / "programs"
 ENVIRONMENT = {
-    "PYTHONPATH": str(PROGRAMS.parents[1]),
+    "PYTHONPATH": os.pathsep.join(
+        filter(None, [str(PROGRAMS.parents[1]), os.getenv("PYTHONPATH")])
+    ),
     "OMP_NUM_THREADS": "1",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
 }
