@@ -47,6 +47,16 @@ def test_large_reads_and_writes_go_in_pieces(g, monkeypatch):
     assert_same(g.ndata["features"][ids], values)
 
 
+def test_a_pickled_tensor_has_rows_of_its_own_and_outlasts_the_job(g, monkeypatch):
+    labels, pickled = g.ndata["labels"][:], pickle.dumps(g.ndata["labels"])
+    distributed.exit_client()
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    restored = pickle.loads(pickled)
+    restored[[299]] = labels[299] = 7.0
+    assert_same(restored[:], labels)
+    assert restored.name == "node~_N~labels"
+
+
 def test_policies_choose_among_types_of_one_size(tmp_path):
     typed = typed_graph()
     typed.add_nodes(15, ntype="item")
@@ -100,7 +110,6 @@ def test_trainer_ids_order_a_split_and_global_generators_are_left_alone(config, 
         lambda g: node_split(torch.ones(5), g.get_partition_book()),
         lambda g: node_split(g.ndata["train_mask"], rank=1),
         lambda g: pickle.dumps(g),
-        lambda g: pickle.dumps(g.ndata["labels"]),
     ],
 )
 def test_bad_input(g, call):

@@ -38,13 +38,16 @@ class Job:
 
     A service is an object whose ``serve_NAME`` methods other ranks may call, on any thread.
 
+    Args:
+        is_alone: Be a job of one rank, whatever other job this process belongs to.
+
     Attributes:
         neighbors: The ranks on this host, this one included.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_alone: bool = False) -> None:
         self.settings = read_settings()
-        self.rank, self.size = rendezvous.rank_and_size()
+        self.rank, self.size = (0, 1) if is_alone else rendezvous.rank_and_size()
         self.neighbors, self.pid, self.is_closed = {self.rank}, os.getpid(), False
         self._rounds = Rounds(self.rank, self.size, min(1.0, self.settings.timeout / 4))
         self._watch = watch.Watch(self.rank, self.settings.timeout)

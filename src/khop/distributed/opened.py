@@ -16,7 +16,7 @@ from khop.distributed.job import Job
 from khop.distributed.local_edges import LocalEdges, id_dtype
 from khop.distributed.picker import Picker
 from khop.distributed.placement import Placement
-from khop.distributed.shards import ShardedFeature, Shards, plain
+from khop.distributed.shards import ShardedFeature, Shards
 from khop.errors import DGLError
 from khop.partition import GraphPartitionBook
 from khop.partition.folder import Folder
@@ -112,12 +112,6 @@ class OpenPartition:
             return self._feature("tensor", entity, scheme, tables, is_mapped=False)
 
         return self.job.together(step, create)
-
-    def view_of(self, entity: Entity, values: Tensor) -> ShardedFeature:
-        """In a job of one rank, return a feature whose rows are ``values`` (N, ...) themselves."""
-        parts = plain(values).tensor_split(entity.bounds[1:-1])
-        scheme, tables = Scheme(tuple(values.shape[1:]), values.dtype), map(_constant, parts)
-        return self._feature("view", entity, scheme, dict(enumerate(tables)), is_mapped=False)
 
     def _feature(
         self,

@@ -1,7 +1,6 @@
 """A feature whose rows are spread over the parts."""
 
 import functools
-import itertools
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from khop.core.frame import Scheme
 from khop.distributed.job import Job
@@ -159,8 +159,16 @@ class ShardedFeature(Feature):
         self.shards, self._is_mapped, self._is_exposed = shards, is_mapped, False
         shards.job.offer(shards.key, shards, self)
 
+    @classmethod
+    def over(cls, job: Job, bounds: Sequence[int], values: Tensor) -> Self:
+        """In a job of one rank, return a feature whose rows are ``values`` (N, ...) themselves."""
+        parts = plain(values).tensor_split(list(bounds[1:-1]))
+        tables = {part: functools.partial(parts.__getitem__, part) for part in range(len(parts))}
+        scheme = Scheme(tuple(values.shape[1:]), values.dtype)
+        return cls(Shards(job, "", bounds, scheme, [0] * len(parts), tables), is_mapped=False)
+
     def __reduce__(self) -> Any:
-        raise DGLError("A DistTensor stays in its process: it cannot be pickled.")
+        raise DGLError("The rows of a distributed graph stay in its job: they cannot be pickled.")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -186,15 +194,6 @@ class ShardedFeature(Feature):
         self.unshare()
         for start in range(0, len(ids), step):
             self.shards.write_from(values[start : start + step], ids[start : start + step])
-
-    def copied(self) -> "ShardedFeature":
-        """In a job of one rank, return a feature with a copy of the rows."""
-        old = self.shards
-        with torch.inference_mode(False):
-            rows = [self.read(torch.arange(*ends)) for ends in itertools.pairwise(old.bounds)]
-        tables = {part: functools.partial(rows.__getitem__, part) for part in range(len(rows))}
-        shards = Shards(old.job, old.key, old.bounds, old.scheme, old.owners, tables)
-        return ShardedFeature(shards, is_mapped=False)
 
     def unshare(self) -> None:
         """Have every rank read from the owners, as must happen before the first write."""

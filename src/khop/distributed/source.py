@@ -6,7 +6,7 @@ from torch import Tensor
 
 from khop.distributed.local_edges import PickedBy
 from khop.distributed.opened import OpenPartition
-from khop.distributed.shards import Shards
+from khop.distributed.shards import ShardedFeature, Shards
 from khop.distributed.views import DistData
 from khop.errors import DGLError
 from khop.sampling.request import Picks, Request
@@ -50,9 +50,10 @@ class RemoteSource(NeighborSource):
             return None
         if not isinstance(data[name], Tensor):
             return data[name]._feature.shards
-        if self._partition.job.size > 1:
+        job = self._partition.job
+        if job.size > 1:
             raise DGLError(
                 f"The other ranks cannot sample by {name!r}, which is a plain tensor of this one. "
                 "Store it in a DistTensor."
             )
-        return self._partition.view_of(data.policy._entity, data[name]).shards
+        return ShardedFeature.over(job, data.policy._entity.bounds, data[name]).shards

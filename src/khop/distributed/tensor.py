@@ -1,5 +1,6 @@
 """A tensor whose rows are spread over the ranks like the nodes or the edges of a graph."""
 
+import copyreg
 import gc
 import numbers
 from collections.abc import Callable, Sequence
@@ -12,17 +13,20 @@ from typing_extensions import Self
 from khop import rng
 from khop.core.frame import Scheme
 from khop.distributed.context import open_partitions
+from khop.distributed.job import Job
 from khop.distributed.opened import OpenPartition
 from khop.distributed.shards import ShardedFeature, plain
 from khop.errors import DGLError
 from khop.loading.safety import seeded_globally
-from khop.partition import PartitionPolicy
+from khop.partition import GraphPartitionBook, PartitionPolicy
 from khop.partition.arrays import dtype_name
+from khop.partition.layout import layout_from_json, layout_to_json
 from khop.runtime import buffers
 from khop.structure import as_ids
 from khop.structure.checked import as_count
 
 Initializer = Callable[[tuple[int, ...], torch.dtype], Tensor]
+_PICKLE_VERSION = 1
 
 
 class DistTensor:
@@ -99,14 +103,31 @@ class DistTensor:
         tensor._feature, tensor._policy, tensor._name = feature, policy, name
         return tensor
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """In a job of one rank, return a tensor with rows of its own."""
+    def __reduce__(self) -> Any:
+        """In a job of one rank, a pickle or a copy has rows of its own, and needs no graph."""
         if self._feature.shards.job.size > 1:
             raise DGLError(
-                "A DistTensor of several ranks cannot be copied by one of them. Create another on "
-                "all ranks, and write the rows into it."
+                "A DistTensor of several ranks cannot be pickled or copied by just one. Read its "
+                "rows with tensor[:], or create another on all ranks."
             )
-        return self._of(self._feature.copied(), self._policy, self._name)
+        state = {
+            "format_version": _PICKLE_VERSION,
+            "layout": layout_to_json(self._policy.partition_book._layout),
+            "policy": self._policy.policy_str,
+            "name": self._name,
+            "rows": self._feature.read(),
+        }
+        return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("format_version") != _PICKLE_VERSION:
+            raise DGLError(f"Cannot read a DistTensor of version {state.get('format_version')!r}.")
+        book = GraphPartitionBook(layout_from_json(state["layout"]), 0)
+        self._policy, self._name = PartitionPolicy(state["policy"], book), state["name"]
+        if len(state["rows"]) != self._policy.get_size():
+            raise DGLError(f"The rows of {self.name!r} do not fit its policy.")
+        bounds = self._policy._entity.bounds
+        self._feature = ShardedFeature.over(Job(is_alone=True), bounds, state["rows"])
 
     @property
     def shape(self) -> tuple[int, ...]:
