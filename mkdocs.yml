@@ -49,6 +49,7 @@ nav:
       - gpu.md
       - partitions.md
       - clusters.md
+      - graphstorm.md
       - cooperative.md
   - Data:
       - tables.md

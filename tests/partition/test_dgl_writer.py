@@ -136,6 +136,7 @@ def test_a_write_that_stops_at_any_rename_leaves_one_whole_graph(tmp_path, monke
 
         with monkeypatch.context() as patch:
             patch.setattr(os, "replace", failing)
+            patch.setattr(os, "rename", failing)
             try:
                 write(new, "g", 1, folder)
                 break

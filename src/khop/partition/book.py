@@ -223,5 +223,7 @@ def to_typed(entities: Sequence[Entity], value: Any) -> tuple[Tensor, Tensor]:
 
 
 def _to_homogeneous(entities: Sequence[Entity], type_id: int, value: Any) -> Tensor:
+    if len(entities) == 1:
+        return as_ids(value, "ids", entities[0].total).to(torch.int64, copy=True)
     parts, places = _locate(entities[type_id].bounds, value, "ids")
     return places.new_tensor(homogeneous_starts(entities)[type_id :: len(entities)])[parts] + places

@@ -33,6 +33,7 @@ _FILES = {
     "edge_feats": "edge_feat.dgl",
     dgl_parts.ARRAYS: "khop_edges",
 }
+_IN_PLACE = re.compile(r"part\d+/\w[\w.-]*")
 _KHOP_ONLY = ("format_version", "node_features", "edge_features")
 
 
@@ -81,7 +82,7 @@ class DglFolderWriter(FolderWriter):
                 _make_way(path)
             _save(self._config_path, config)
             in_place = _with_paths(config, lambda path: path.partition("/")[2])
-            _move(home, _paths(config), _paths(in_place))
+            _move(_paths(in_place), self._root, home)
             _save(self._config_path, in_place)
 
     def _finish_part(self, part: int) -> None:
@@ -96,26 +97,24 @@ class DglFolderWriter(FolderWriter):
 
 def _make_way(config_path: Path) -> None:
     """If this is a partition with files in ``partN``, move them to a folder of its own."""
+    home = config_path.parent
     try:
         config = json.loads(config_path.read_bytes())
-        is_partition = config["graph_name"] == config_path.stem
-        paths = _paths(config)
+        named = _paths(config) if config["graph_name"] == config_path.stem else []
+        # After a move that was cut short, some files are not where the JSON file says.
+        found = {path: dgl_parts.moved_path(home, path) for path in named}
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return
-    home = config_path.parent
-    # After a move that was cut short, the JSON file names places that some files have left.
-    found = [dgl_parts.moved_path(home, path) for path in paths]
-    if not is_partition or not any(map(_is_in_place, found)):
-        return
-    if all(map(_is_in_place, paths)):
-        root = fresh_root(config_path).name
-        config = _with_paths(config, lambda path: f"{root}/{path}")
-        _save(config_path, config)
-    _move(home, found, _paths(config))
-
-
-def _is_in_place(path: str) -> bool:
-    return re.fullmatch(r"part\d+/[\w-][\w.-]*", path) is not None
+    moving = {
+        path: place
+        for path, place in found.items()
+        if _IN_PLACE.fullmatch(place) and (home / place).exists()
+    }
+    if moving:
+        root = fresh_root(config_path)
+        renamed = {path: f"{root.name}/{place}" for path, place in moving.items()}
+        _save(config_path, _with_paths(config, lambda path: renamed.get(path, path)))
+        _move(set(moving.values()), home, root)
 
 
 def _part_keys(config: dict[str, Any]) -> Iterator[str]:
@@ -123,7 +122,7 @@ def _part_keys(config: dict[str, Any]) -> Iterator[str]:
 
 
 def _paths(config: dict[str, Any]) -> list[str]:
-    return [os.fspath(path) for key in _part_keys(config) for path in config[key].values()]
+    return [path for key in _part_keys(config) for path in config[key].values()]
 
 
 def _with_paths(config: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
@@ -131,15 +130,13 @@ def _with_paths(config: dict[str, Any], change: Callable[[str], str]) -> dict[st
     return config | {key: {role: change(at) for role, at in config[key].items()} for key in keys}
 
 
-def _move(home: Path, sources: list[str], targets: list[str]) -> None:
-    for source, target in zip(sources, targets, strict=True):
-        old, new = home / source, home / target
-        if old == new or not old.exists() or not new.resolve().is_relative_to(home.resolve()):
-            continue
-        new.parent.mkdir(parents=True, exist_ok=True)
+def _move(paths: Iterable[str], source: Path, target: Path) -> None:
+    for old, new in ((source / path, target / path) for path in sorted(paths)):
+        new.parent.mkdir(exist_ok=True)
         if new.is_dir():
             shutil.rmtree(new)
-        old.replace(new)
+        # Not a bare rename, since `partN` may be a link to another disk.
+        shutil.move(old, new)
         with contextlib.suppress(OSError):
             old.parent.rmdir()
 
