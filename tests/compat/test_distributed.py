@@ -149,3 +149,10 @@ def test_requests_in_one_process(g):
 @pytest.mark.slow
 def test_requests_between_ranks(written):
     run_ranks(2, on_two_ranks, written[0])
+
+
+def test_cooperating_ranks_get_the_same_pair_graphs(g):
+    options = {"batch_size": 2, "cooperative": True}
+    eids, sampler = {LIKES: torch.tensor([7, 3])}, NeighborSampler([2])
+    ((_, pairs, _),) = dgl.dataloading.DistEdgeDataLoader(g, eids, sampler, **options)
+    assert (pairs.canonical_etypes, pairs.edata[dgl.EID].tolist()) == ([LIKES], [7, 3])

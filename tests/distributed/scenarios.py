@@ -212,3 +212,7 @@ def serve_or_train(index, ip_config, config, ending):
     assert sorted(distributed.DistGraph("g").ndata["old"][:].tolist()) == [*range(14)]
     distributed.exit_client()
     assert "RANK" not in os.environ
+
+
+def compare_rows(rank, tensor, expected):
+    assert torch.equal(tensor[:], expected)

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import khop
+from distributed import scenarios
+from distributed.launching import run_ranks
 from khop import DGLError, distributed
 from khop.distributed import DistGraph, DistTensor, node_split, shards
 from partitioned import assert_same, plain_graph, typed_graph, write_parts
@@ -55,6 +57,11 @@ def test_a_pickled_tensor_has_rows_of_its_own_and_outlasts_the_job(g, monkeypatc
     restored[[299]] = labels[299] = 7.0
     assert_same(restored[:], labels)
     assert restored.name == "node~_N~labels"
+
+
+@pytest.mark.slow
+def test_a_tensor_can_be_given_to_a_new_process(g):
+    run_ranks(1, scenarios.compare_rows, g.ndata["features"], g.ndata["features"][:])
 
 
 def test_policies_choose_among_types_of_one_size(tmp_path):

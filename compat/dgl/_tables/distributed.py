@@ -12,8 +12,7 @@ _METIS = _from(
 _CONSTANTS = _from("khop.core.names", "DEFAULT_ETYPE", "DEFAULT_NTYPE")
 _OWN_ITERATORS = "dgl._legacy.dist_loaders"
 _LOADERS = _from(_OWN_ITERATORS, "DistDataLoader", "DistEdgeDataLoader", "DistNodeDataLoader")
-_COLLATORS = _from("dgl._legacy.loaders", "EdgeCollator", "NodeCollator")
-_LOADER_MODULE = [*_LOADERS, *_COLLATORS, f"{_OWN_ITERATORS}:_remove_kwargs_dist"]
+_LOADER_MODULE = [*_LOADERS, f"{_OWN_ITERATORS}:_remove_kwargs_dist"]
 _RPC = _from(
     "dgl._legacy.rpc", "Request", "Response", "recv_response", "register_service", "send_request"
 )
@@ -37,7 +36,6 @@ MODULES: dict[str, list[str]] = {
         f"SparseAdagrad={_NEW}.optim:SparseAdagrad",
         *_CONSTANTS,
         *_LOADERS,
-        *_COLLATORS,
         *_RPC,
     ],
     "dgl.distributed.constants": _CONSTANTS,

@@ -12,6 +12,7 @@ from typing_extensions import Self
 
 from khop import rng
 from khop.core.frame import Scheme
+from khop.distributed import wire
 from khop.distributed.context import open_partitions
 from khop.distributed.job import Job
 from khop.distributed.opened import OpenPartition
@@ -115,7 +116,8 @@ class DistTensor:
             "layout": layout_to_json(self._policy.partition_book._layout),
             "policy": self._policy.policy_str,
             "name": self._name,
-            "rows": self._feature.read(),
+            # Not as a tensor, which multiprocessing would share and then free before it is read.
+            "rows": wire.encode(self._feature.read()),
         }
         return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
 
@@ -124,10 +126,11 @@ class DistTensor:
             raise DGLError(f"Cannot read a DistTensor of version {state.get('format_version')!r}.")
         book = GraphPartitionBook(layout_from_json(state["layout"]), 0)
         self._policy, self._name = PartitionPolicy(state["policy"], book), state["name"]
-        if len(state["rows"]) != self._policy.get_size():
+        rows = wire.decode(*state["rows"])
+        if len(rows) != self._policy.get_size():
             raise DGLError(f"The rows of {self.name!r} do not fit its policy.")
         bounds = self._policy._entity.bounds
-        self._feature = ShardedFeature.over(Job(is_alone=True), bounds, state["rows"])
+        self._feature = ShardedFeature.over(Job(is_alone=True), bounds, rows)
 
     @property
     def shape(self) -> tuple[int, ...]:
