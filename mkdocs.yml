@@ -42,6 +42,7 @@ nav:
       - modules.md
       - writing-a-layer.md
       - models.md
+      - export.md
   - Training at scale:
       - minibatches.md
       - graphbolt.md
@@ -49,6 +50,7 @@ nav:
       - gpu.md
       - partitions.md
       - clusters.md
+      - graphstorm.md
       - cooperative.md
   - Data:
       - tables.md

@@ -47,6 +47,7 @@ _LAZY_PACKAGES = (
 _LAZY_NAMES = {
     "Explanation": "training.run",
     "Run": "training.run",
+    "export": "exporting",
     "fit": "training.run",
     "load": "training.run",
     "knn_graph": "geometry",

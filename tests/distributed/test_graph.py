@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import khop
+from distributed import scenarios
+from distributed.launching import run_ranks
 from khop import DGLError, distributed
 from khop.distributed import DistGraph, DistTensor, node_split, shards
 from partitioned import assert_same, plain_graph, typed_graph, write_parts
@@ -47,6 +49,21 @@ def test_large_reads_and_writes_go_in_pieces(g, monkeypatch):
     assert_same(g.ndata["features"][ids], values)
 
 
+def test_a_pickled_tensor_has_rows_of_its_own_and_outlasts_the_job(g, monkeypatch):
+    labels, pickled = g.ndata["labels"][:], pickle.dumps(g.ndata["labels"])
+    distributed.exit_client()
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    restored = pickle.loads(pickled)
+    restored[[299]] = labels[299] = 7.0
+    assert_same(restored[:], labels)
+    assert restored.name == "node~_N~labels"
+
+
+@pytest.mark.slow
+def test_a_tensor_can_be_given_to_a_new_process(g):
+    run_ranks(1, scenarios.compare_rows, g.ndata["features"], g.ndata["features"][:])
+
+
 def test_policies_choose_among_types_of_one_size(tmp_path):
     typed = typed_graph()
     typed.add_nodes(15, ntype="item")
@@ -85,10 +102,12 @@ def test_trainer_ids_order_a_split_and_global_generators_are_left_alone(config, 
         lambda g: g.ndata["features"].__setitem__([0, 1], torch.ones(8)),
         lambda g: g.ndata["labels"].__setitem__([300], torch.ones(1)),
         lambda g: g.ndata["train_mask"].__setitem__([0], 0.5),
-        lambda g: g.ndata.__setitem__("x", torch.ones(300)),
+        lambda g: g.ndata.__setitem__("x", torch.ones(299)),
+        lambda g: g.ndata.__setitem__("x", [1] * 300),
         lambda g: g.ndata.__setitem__("x", g.edata["weight"]),
         lambda g: g.in_degrees([300]),
         lambda g: g.find_edges([2400]),
+        lambda g: g.edge_subgraph([2400]),
         lambda g: g.sample_neighbors([0], 1, "out", prob="weight"),
         lambda g: g.sample_neighbors([0], 1, prob="absent"),
         lambda g: list(
@@ -98,7 +117,6 @@ def test_trainer_ids_order_a_split_and_global_generators_are_left_alone(config, 
         lambda g: node_split(torch.ones(5), g.get_partition_book()),
         lambda g: node_split(g.ndata["train_mask"], rank=1),
         lambda g: pickle.dumps(g),
-        lambda g: pickle.dumps(g.ndata["labels"]),
     ],
 )
 def test_bad_input(g, call):

@@ -4,15 +4,33 @@ They serve wherever ``watchers.is_transformed`` holds, and store a message for e
 is changed in place, and no shape depends on a value.
 """
 
+import contextlib
 import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
 
 from khop.autograd.launch import count_at
 from khop.kernels.reference import spmm_extreme
-from khop.kernels.reference._shared import combine, rows_at, sum_by, widened
+from khop.kernels.reference._shared import combine, rows_at, sum_by, sum_dtype, widened
+from khop.runtime.watchers import hides_values, is_recording, is_symbolic
 from khop.structure import Relation
+
+Reduction = Callable[[Tensor, Tensor, int, str], Tensor | None]
+"""Takes ids (E,), terms (E, ...), the number of rows, and "sum", "amax" or "amin"; may decline."""
+_reduction: ContextVar[Reduction] = ContextVar("reduction", default=lambda *_: None)
+
+
+@contextlib.contextmanager
+def reducing_by(reduction: Reduction) -> Iterator[None]:
+    """Meanwhile, offer each sum and extreme of a trace to ``reduction``, for another runtime."""
+    token = _reduction.set(reduction)
+    try:
+        yield
+    finally:
+        _reduction.reset(token)
 
 
 def sum_messages(
@@ -23,7 +41,7 @@ def sum_messages(
     total = _sum_at(relation, into, sent)
     if mean:
         total = total / _by_row(relation.degrees(into == "u").clamp(min=1), total)
-    return total.to(dtype)
+    return narrowed(total, dtype)
 
 
 def select_messages(
@@ -36,14 +54,31 @@ def select_messages(
 ) -> Tensor:
     """Return the values of ``launch.select_messages``. The lowest edge id wins a tie."""
     sent, dtype = _messages(relation, op, node, "u", edge)
+    how, loser = ("amax", -math.inf) if largest else ("amin", math.inf)
+    if hides_values() and not torch.is_grad_enabled():
+        # In a program for inference, it does not matter who wins.
+        values = _extreme_at(relation, "v", sent, how, loser)
+    else:
+        values = _winning(relation, sent, how, loser)
+    if finite:
+        values = values.masked_fill(values.isinf(), 0)
+    elif is_symbolic(relation.num_edges):
+        values = values.masked_fill(lacks_edges(relation), 0)
+    return narrowed(values, dtype)
+
+
+def lacks_edges(relation: Relation) -> Tensor:
+    """Return a tensor () that says whether there is no edge, for a number that is left open."""
+    return torch.full((), relation.num_edges, dtype=torch.int64, device=relation.device) == 0
+
+
+def _winning(relation: Relation, sent: Tensor, how: str, loser: float) -> Tensor:
     known, count = sent.detach(), relation.num_edges
-    loser = -math.inf if largest else math.inf
-    best = _extreme_at(relation, "v", known, "amax" if largest else "amin", loser)
+    best = _extreme_at(relation, "v", known, how, loser)
     wins = (known == _on_edges(relation, best, "v")) | known.isnan()
     eids = _by_row(torch.arange(count, device=sent.device), sent)
     winners = _extreme_at(relation, "v", torch.where(wins, eids, count), "amin", count)
-    values = torch.cat([sent, sent.new_full((1, *sent.shape[1:]), loser)]).gather(0, winners)
-    return (values.masked_fill(values.isinf(), 0) if finite else values).to(dtype)
+    return torch.cat([sent, sent.new_full((1, *sent.shape[1:]), loser)]).gather(0, winners)
 
 
 def route_winners(
@@ -67,7 +102,7 @@ def combine_on_edges(
     values = _on_edges(relation, lhs, lhs_at)
     if rhs is not None:
         values = combine(op, values, _on_edges(relation, rhs, rhs_at))
-    return values.to(lhs.dtype)
+    return narrowed(values, lhs.dtype)
 
 
 def softmax_on_edges(relation: Relation, scores: Tensor, over: str) -> Tensor:
@@ -75,7 +110,16 @@ def softmax_on_edges(relation: Relation, scores: Tensor, over: str) -> Tensor:
     wide = widened(scores)
     peaks = _extreme_at(relation, over, wide.detach(), "amax", -math.inf)
     powers = (wide - _on_edges(relation, peaks, over)).exp()
-    return (powers / _on_edges(relation, _sum_at(relation, over, powers), over)).to(scores.dtype)
+    shares = powers / _on_edges(relation, _sum_at(relation, over, powers), over)
+    return narrowed(shares, scores.dtype)
+
+
+def narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return ``values`` in ``dtype``, as a tensor that the caller may change in place."""
+    if values.dtype == dtype:
+        return values
+    # In a program of PyTorch 2.6, what `to` returns is frozen.
+    return values.to(dtype).clone() if hides_values() else values.to(dtype)
 
 
 def _messages(
@@ -95,13 +139,30 @@ def _on_edges(relation: Relation, values: Tensor, at: str) -> Tensor:
 
 
 def _sum_at(relation: Relation, at: str, sent: Tensor) -> Tensor:
-    return sum_by(relation.coo()[at == "v"], sent, count_at(relation, at))
+    if not is_recording():
+        return sum_by(relation.coo()[at == "v"], sent, count_at(relation, at))
+    if (total := _offered(relation, at, sent, "sum")) is not None:
+        return total
+    # In one piece, whatever the size. And not by `index_add`: ONNX Runtime runs that on several
+    # threads, which lose each other's terms where edges share a node.
+    wide = sent.to(sum_dtype(sent))
+    total = wide.new_zeros((count_at(relation, at), *sent.shape[1:]))
+    return narrowed(total.scatter_add(0, _rows_for(relation, at, sent), wide), sent.dtype)
 
 
 def _extreme_at(relation: Relation, at: str, sent: Tensor, how: str, start: float) -> Tensor:
-    rows = _by_row(relation.coo()[at == "v"].long(), sent).expand_as(sent)
+    if (best := _offered(relation, at, sent, how)) is not None:
+        return best
     initial = sent.new_full((count_at(relation, at), *sent.shape[1:]), start)
-    return initial.scatter_reduce(0, rows, sent, how)
+    return initial.scatter_reduce(0, _rows_for(relation, at, sent), sent, how)
+
+
+def _offered(relation: Relation, at: str, sent: Tensor, how: str) -> Tensor | None:
+    return _reduction.get()(relation.coo()[at == "v"], sent, count_at(relation, at), how)
+
+
+def _rows_for(relation: Relation, at: str, sent: Tensor) -> Tensor:
+    return _by_row(relation.coo()[at == "v"].long(), sent).expand_as(sent)
 
 
 def _by_row(values: Tensor, like: Tensor) -> Tensor:

@@ -41,8 +41,13 @@ def reduce_by_degree(
     frame: Frame,
     ntype: str,
     node_ids: Tensor,
+    owner: Any,
 ) -> dict[str, Tensor]:
     """Reduce ``messages`` (E, ...) to values (num_dst, ...); nodes without any are initialized."""
+    relation.require_known_edges(
+        f"The reducer {getattr(reducer, '__name__', reducer)!r} is called once for each in-degree",
+        "Use a built-in reducer, after edge_softmax if need be.",
+    )
     plan = relation.cached("buckets", lambda: _plan(relation))
     if not plan.nodes:
         return {}
@@ -52,7 +57,7 @@ def reduce_by_degree(
     wrap, results = mailbox.wrapper_for(reducer), []
     for index, nodes in enumerate(plan.nodes):
         boxes = {key: wrap(parts[index]) for key, parts in mail.items()}
-        batch = NodeBatch(ntype, node_ids[nodes], frame.take(nodes), boxes)
+        batch = NodeBatch(ntype, node_ids[nodes], frame.take(nodes), boxes, owner)
         results.append(call_udf(reducer, batch, "reduce"))
     return {key: _collected(key, results, plan, frame) for key in results[0]}
 
@@ -63,7 +68,7 @@ def _collected(
     for result, nodes in zip(results, plan.nodes, strict=True):
         as_column(key, result.get(key), len(nodes))
     parts = [result[key] for result in results]
-    shapes = sorted({tuple(part.shape[1:]) for part in parts})
+    shapes = sorted({tuple(map(int, part.shape[1:])) for part in parts})
     if len(shapes) > 1:
         raise DGLError(f"The reducer gives {key!r} rows of shape {shapes[0]} and {shapes[1]}.")
     dtype = functools.reduce(torch.promote_types, (part.dtype for part in parts))

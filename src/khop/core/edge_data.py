@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLError
+from khop.runtime.watchers import hides_values
 from khop.structure import Relation
 from khop.structure.checked import checked_relation
 from khop.structure.ids import ID_DTYPES, check_idtype, id_limit, to_integers
@@ -25,6 +26,8 @@ class EdgeData(NamedTuple):
     num_dst: int
     tensor_dtype: torch.dtype | None
     """The id type, if the caller gave tensors."""
+    is_unread: bool = False
+    """Whether a tracer hides the ids, so that they have not told how many nodes there are."""
 
     def relation(self, num_src: int, num_dst: int, device: torch.device) -> Relation:
         """Check and copy the arrays into a relation with at least the nodes called for."""
@@ -34,13 +37,14 @@ class EdgeData(NamedTuple):
             first = torch.cat([first, first[-1:].expand(missing)])
         eids = None if eids is None else eids.to(device)
         is_coo = self.layout == "coo"
-        built = checked_relation(self.layout, first, second, eids, num_src, num_dst, True, is_coo)
+        in_range = is_coo and not self.is_unread
+        built = checked_relation(self.layout, first, second, eids, num_src, num_dst, True, in_range)
         built.ids_omitted = not is_coo and eids is None
         return built
 
 
-def read_edges(data: Any) -> EdgeData:
-    """Read edges in any of these forms.
+def read_edges(data: Any, convert: bool = False) -> EdgeData:
+    """Read edges in any of these forms. With ``convert``, tensors may be of any dtypes.
 
     - ``(sources, destinations)``, or a list of ``(source, destination)`` pairs
     - ``("coo", (sources, destinations))``
@@ -48,7 +52,8 @@ def read_edges(data: Any) -> EdgeData:
     - a SciPy sparse matrix, or a NetworkX graph
     """
     if isinstance(data, tuple) and len(data) == 2:
-        return _from_arrays(*data) if isinstance(data[0], str) else _from_arrays("coo", data)
+        layout, arrays = data if isinstance(data[0], str) else ("coo", data)
+        return _from_arrays(layout, _of_one_dtype(arrays) if convert else arrays)
     if isinstance(data, list):
         if not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in data):
             raise DGLError(
@@ -70,6 +75,31 @@ def read_edges(data: Any) -> EdgeData:
     raise DGLError(f"Edges must be a tuple (sources, destinations), not {type(data).__name__}.")
 
 
+def read_counted_edges(data: Any, *counts: Any, convert: bool = False) -> EdgeData:
+    """Do as ``read_edges``. Given all ``counts`` of nodes, a tracer need not show the ids."""
+    is_pair = isinstance(data, tuple) and len(data) == 2
+    if not (hides_values() and is_pair and all(isinstance(ends, Tensor) for ends in data)):
+        return read_edges(data, convert)
+    if any(count is None for count in counts):
+        raise DGLError("A graph that is built in a traced program needs its numbers of nodes.")
+    src, dst = to_integers(data[0], "sources"), to_integers(data[1], "destinations")
+    return EdgeData("coo", src, dst, None, 0, 0, src.dtype, is_unread=True)
+
+
+def _of_one_dtype(arrays: Any) -> Any:
+    dtypes = {array.dtype for array in arrays if isinstance(array, Tensor)}
+    if len(dtypes) < 2 and not any(dtype.is_floating_point for dtype in dtypes):
+        return arrays
+    return [_whole_numbers(array) if isinstance(array, Tensor) else array for array in arrays]
+
+
+def _whole_numbers(values: Tensor) -> Tensor:
+    ids = values.long()
+    if len(wrong := values[ids != values]):
+        raise DGLError(f"The edges hold {wrong[0].item()}, which cannot be an id.")
+    return ids
+
+
 def _from_arrays(layout: str, arrays: Any) -> EdgeData:
     if layout not in FORMATS or len(arrays) != (2 if layout == "coo" else 3):
         raise DGLError(
@@ -88,6 +118,8 @@ def _from_arrays(layout: str, arrays: Any) -> EdgeData:
         )
         arrays = [ids.to(tensors[0].device) for ids in map(to_integers, arrays, names)]
     if layout == "coo":
+        if not isinstance(arrays[0], Tensor) and dtype == torch.int32:
+            dtype = None  # As in DGL, the sources decide the id type.
         src, dst = to_integers(arrays[0], "sources"), to_integers(arrays[1], "destinations")
         limits = (id_limit(src, "sources"), id_limit(dst, "destinations"))
         return EdgeData(layout, src, dst, None, *limits, dtype)

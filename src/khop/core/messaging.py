@@ -14,6 +14,7 @@ from khop.core.flow import (
     NodeFunction,
     ReduceFunction,
     is_extreme,
+    receive_all,
     send_all,
     without_infinities,
 )
@@ -211,6 +212,7 @@ class MessagingMethods(MutationMethods):
         nodes = self._contents.node_frames
         frames = {"u": nodes[src], "v": nodes[dst], "e": self._contents.edge_frames[type_id]}
         return Flow(
+            self,
             self._contents.relations[type_id],
             self._contents.schema.etypes[type_id],
             frames,
@@ -247,9 +249,7 @@ class MessagingMethods(MutationMethods):
             incoming.setdefault(self._contents.schema.ends[type_id][1], []).append(flow)
         delivered = {}
         for node_type, flows in incoming.items():
-            # The zeros of a relation without edges must not compete in a max or min.
-            flows = [flow for flow in flows if flow.relation.num_edges] or flows[:1]
-            features = merged([flow.receive(message, reducer) for flow in flows], reducer.name)
+            features = merged(receive_all(flows, message, reducer), reducer.name)
             delivered[node_type] = without_infinities(features) if is_extreme(reducer) else features
         for node_type, features in delivered.items():
             if update is not None:
@@ -286,14 +286,14 @@ class MessagingMethods(MutationMethods):
     ) -> NodeBatch:
         frame, ntype = self._contents.node_frames[type_id], self._contents.schema.ntypes[type_id]
         if rows is not None:
-            return NodeBatch(ntype, rows, frame.take(rows))
-        if fresh is not None:
-            frame = frame.clone()
-            frame.columns.update(fresh)
+            return NodeBatch(ntype, rows, frame.take(rows), None, self)
+        # A copy, so that a function which pops a feature leaves it in the graph.
+        frame = frame.clone()
+        frame.columns.update(fresh or {})
         ids = torch.arange(
             frame.num_rows, dtype=self._contents.idtype, device=self._contents.device
         )
-        return NodeBatch(ntype, ids, frame)
+        return NodeBatch(ntype, ids, frame, None, self)
 
     def _store_nodes(self, type_id: int, rows: Tensor | None, data: Mapping[str, Tensor]) -> None:
         store(self._contents.node_frames[type_id], rows, data, self._contents.device)

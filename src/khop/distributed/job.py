@@ -29,6 +29,8 @@ _Result = TypeVar("_Result")
 _ROUNDS = "rounds"
 _REQUESTS_PER_PEER = 8
 _GRACE_SECONDS = 5.0
+STANDING_SERVICES: dict[str, Any] = {}
+"""By key, what every job of this process serves from its first moment."""
 
 
 class Job:
@@ -36,13 +38,16 @@ class Job:
 
     A service is an object whose ``serve_NAME`` methods other ranks may call, on any thread.
 
+    Args:
+        is_alone: Be a job of one rank, whatever other job this process belongs to.
+
     Attributes:
         neighbors: The ranks on this host, this one included.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_alone: bool = False) -> None:
         self.settings = read_settings()
-        self.rank, self.size = rendezvous.rank_and_size()
+        self.rank, self.size = (0, 1) if is_alone else rendezvous.rank_and_size()
         self.neighbors, self.pid, self.is_closed = {self.rank}, os.getpid(), False
         self._rounds = Rounds(self.rank, self.size, min(1.0, self.settings.timeout / 4))
         self._watch = watch.Watch(self.rank, self.settings.timeout)
@@ -139,9 +144,10 @@ class Job:
 
     def service(self, key: str) -> Any:
         """Return what is served as ``key``."""
-        if key not in self._services:
+        found = self._services.get(key, STANDING_SERVICES.get(key))
+        if found is None:
             raise DGLError(f"Nothing is served as {key!r}.")
-        return self._services[key]
+        return found
 
     def _answer(self, request: Any) -> Any:
         key, method, *arguments = request

@@ -5,9 +5,11 @@ from torch import Tensor
 
 from khop.autograd.operators import reduce_members, softmax_members
 from khop.errors import DGLError
+from khop.runtime.watchers import is_recording
 from khop.structure import Relation, as_ids
 from khop.structure.ids import uploaded
 from khop.structure.known import facts_of
+from khop.structure.runs import runs_relation
 
 __all__ = ["segment_reduce", "segment_softmax"]
 
@@ -18,6 +20,8 @@ def segment_relation(seglen: Tensor, value: Tensor) -> Relation:
         raise DGLError('"value" must be a tensor with a row for each item.')
     count = value.shape[0]
     lengths = as_ids(seglen, "seglen", None)
+    if is_recording():
+        return runs_relation(lengths.to(value.device), count, "The segment lengths")
     if (known := facts_of(lengths).get("values")) is not None:
         least, most, total = min(known, default=0), max(known, default=0), sum(known)
     elif len(lengths):

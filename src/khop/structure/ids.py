@@ -9,6 +9,7 @@ from torch import Tensor
 
 from khop import kernels
 from khop.errors import DGLError
+from khop.runtime.watchers import assert_none, hides_values, is_symbolic
 from khop.structure.known import as_known, facts_of, note
 
 ID_DTYPES = (torch.int32, torch.int64)
@@ -19,6 +20,8 @@ _FEW = 1 << 16
 
 def index_dtype(*sizes: int) -> torch.dtype:
     """Return the narrowest dtype that can count to each of ``sizes``."""
+    if is_symbolic(sum(sizes)):
+        return torch.int64
     return torch.int32 if max(sizes) <= INT32_MAX else torch.int64
 
 
@@ -32,7 +35,7 @@ def copied(ids: Tensor, dtype: torch.dtype) -> Tensor:
     """Return ``ids`` (K,) as a new contiguous array of ``dtype``."""
     if ids.is_cuda:
         return as_known(ids.to(dtype, copy=True), ids)
-    if ids.shape[0] < _FEW or torch.compiler.is_dynamo_compiling():
+    if is_symbolic(ids.shape[0]) or ids.shape[0] < _FEW or torch.compiler.is_dynamo_compiling():
         return ids.to(dtype, copy=True)
     return kernels.copy_ids(ids.contiguous(), dtype)
 
@@ -65,6 +68,8 @@ def _from_python(value: Any, name: str) -> Tensor:
         array = np.asarray(list(value) if isinstance(value, set | frozenset) else value)
     except (TypeError, ValueError) as error:
         raise DGLError(f'"{name}" cannot be read as ids: {error}') from None
+    if array.shape[1:] == (1,) and isinstance(value, list | tuple) and torch.is_tensor(value[0]):
+        array = array[:, 0]  # A tensor of one element counts as a number.
     if array.size and array.dtype.kind != "i":
         if array.dtype.kind not in "uf":
             raise DGLError(f'"{name}" must hold 64-bit integer ids, not {repr(value)[:80]}.')
@@ -87,6 +92,10 @@ def id_limit(ids: Tensor, name: str) -> int:
 
 def check_range(ids: Tensor, bound: int, name: str) -> None:
     """Raise unless all ``ids`` (K,) are in [0, bound)."""
+    if hides_values():
+        return assert_none(
+            (ids < 0) | (ids >= bound), f'"{name}" holds an id that is out of range.'
+        )
     if ids.is_cuda and facts_of(ids).get("bound", math.inf) <= bound:
         return
     limit = id_limit(ids, name)

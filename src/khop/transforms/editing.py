@@ -14,6 +14,7 @@ from khop.core.mutation import grow
 from khop.core.names import Etype
 from khop.errors import DGLError
 from khop.runtime.limits import require_memory
+from khop.runtime.watchers import is_symbolic
 from khop.structure import Relation, index_dtype
 from khop.transforms._graphs import require_one_node_type
 from khop.transforms._pairs import joined
@@ -58,7 +59,7 @@ def remove_edges(g: DGLGraph, eids: Any, etype: Etype = None, store_ids: bool = 
 def add_self_loop(
     g: DGLGraph,
     edge_feat_names: Iterable[str] | None = None,
-    fill_data: float | str = 1.0,
+    fill_data: float | str | None = 1.0,
     etype: Etype = None,
 ) -> DGLGraph:
     """Append one self-loop for every node, even if it has one. A batch becomes one graph.
@@ -67,6 +68,7 @@ def add_self_loop(
         g: The graph.
         edge_feat_names: The edge features (E, ...) to fill; by default all. Others are initialized.
         fill_data: A number, or "sum", "mean", "max" or "min" over the node's in-edges.
+            With ``None`` all features are initialized.
         etype: A relation within one node type.
 
     Example:
@@ -77,7 +79,7 @@ def add_self_loop(
     canonical = contents(g).schema.etypes[type_id]
     require_one_node_type(canonical, "add_self_loop")
     g, count = g.clone(), contents(g).relations[type_id].num_src
-    if not count:
+    if not is_symbolic(count) and not count:
         return g
     require_memory(16 * count, "self-loops", count)
     if g.is_block:
@@ -86,7 +88,8 @@ def add_self_loop(
         )
     relations, frames = list(contents(g).relations), list(contents(g).edge_frames)
     names = frames[type_id] if edge_feat_names is None else edge_feat_names
-    data = {name: _loop_features(g, type_id, name, fill_data) for name in names}
+    filled = () if fill_data is None else names
+    data = {name: _loop_features(g, type_id, name, fill_data) for name in filled}
     frames[type_id] = frames[type_id].extended(count, data)
     old = relations[type_id]
     loops = torch.arange(count, dtype=index_dtype(count), device=g.device)

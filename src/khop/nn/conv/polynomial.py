@@ -20,7 +20,7 @@ from khop.nn._products import is_idle, linear_of_parts
 from khop.nn._ranges import check_counts
 from khop.nn.conv._parameters import reset_for_relu
 from khop.nn.conv._scaling import SCALINGS, SYMMETRIC_BY_IN_DEGREE, scaled_sum, symmetric
-from khop.runtime.watchers import lasting
+from khop.runtime.watchers import is_transformed, lasting
 
 
 class SGConv(NeedsInEdges):
@@ -63,6 +63,8 @@ class SGConv(NeedsInEdges):
     def forward(self, graph: DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """Map (N, in_feats) to (N, out_feats). ``edge_weight`` (E,) holds A's positive entries."""
         relation = square_relation_of(self, graph)
+        if self._cached:
+            relation.require_known_edges("SGConv with cached=True keeps one graph's result")
         smoothed = self._cached_h
         if smoothed is None:
             check_rows(self, "feat", feat, relation.num_src, input_width(self.fc))
@@ -71,7 +73,7 @@ class SGConv(NeedsInEdges):
                 feat = scaled_sum(relation, feat, *adjacency)
             smoothed = feat if self.norm is None else self.norm(feat)
         result = self._require_in_edges(relation, self.fc(smoothed))
-        if self._cached and self._cached_h is None:
+        if self._cached and self._cached_h is None and not is_transformed(smoothed):
             self._cached_h = lasting(smoothed.clone, True)
         return result
 

@@ -15,6 +15,7 @@ from khop.errors import DGLError
 from khop.nn._checks import check_shape
 from khop.nn._ranges import check_counts
 from khop.nn._uncompiled import uncompiled
+from khop.runtime.watchers import is_transformed
 
 
 class GroupRevRes(nn.Module):
@@ -45,6 +46,9 @@ class GroupRevRes(nn.Module):
             check_shape(self, f"inputs that split into {self.groups}, so one", values, ..., width)
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
         call = _Call(self, g, [arg.detach() for arg in args], parameters)
+        if is_transformed(x, *args, *parameters):
+            # A transform must see each step, and keeps what it needs of them.
+            return _Call(self, g, list(args), parameters).run(x, is_kept=False)
         result = _Reversible.apply(call, x, *args, *parameters)
         earlier = getattr(x.grad_fn, "reversible_call", None)
         if earlier is not None and result.requires_grad:
@@ -59,23 +63,26 @@ class _Call:
         self, block: GroupRevRes, graph: DGLGraph, args: list[Tensor], parameters: Sequence[Tensor]
     ) -> None:
         self._block, self._graph, self._args, self._parameters = block, graph, args, parameters
+        self._weights: list[Any] = [dict(module.named_parameters()) for module in block.gnn_modules]
         self._conditions: list[_Conditions] = []
         self._output: Tensor | None = None
         self._version = 0
         self._later: _Call | None = None
         self._earlier: weakref.ref[_Call] | None = None
 
-    def run(self, x: Tensor) -> Tensor:
+    def run(self, x: Tensor, is_kept: bool = True) -> Tensor:
         """Return the output, and keep it."""
         groups, outputs = x.chunk(self._block.groups, -1), []
         previous = sum(groups[2:], groups[1])
         for index, group in enumerate(groups):
-            self._conditions.append(_Conditions(x))
+            if is_kept:
+                self._conditions.append(_Conditions(x))
             change = self._change(index, previous, self._args)
             check_shape(self._block, "a result of gnn_module", change, *group.shape)
             previous = group + change
             outputs.append(previous)
-        return self._keep(torch.cat(outputs, -1))
+        output = torch.cat(outputs, -1)
+        return self._keep(output) if is_kept else output
 
     def _keep(self, output: Tensor) -> Tensor:
         self._output = output.detach()
@@ -84,7 +91,11 @@ class _Call:
 
     def _change(self, index: int, values: Tensor, args: Sequence[Tensor]) -> Tensor:
         own_args = [arg.chunk(self._block.groups, -1)[index] for arg in args]
-        return self._block.gnn_modules[index](self._graph, values, *own_args)
+        module, weights = self._block.gnn_modules[index], self._weights[index]
+        if all(weights.get(name) is weight for name, weight in module.named_parameters()):
+            return module(self._graph, values, *own_args)
+        # The forward pass had other weights, as under `functional_call`.
+        return torch.func.functional_call(module, weights, (self._graph, values, *own_args))
 
     def take_over(self, earlier: "_Call") -> None:
         """Let the call that made this one's input drop it."""

@@ -13,7 +13,7 @@ from khop.nn._messages import aggregate, by_degree, collect
 from khop.nn._precision import in_range
 from khop.nn._ranges import check_counts
 from khop.nn._uncompiled import uncompiled
-from khop.runtime.watchers import lasting
+from khop.runtime.watchers import is_transformed, lasting
 from khop.structure import Relation
 
 _NORMS = {"none": None, "batch": nn.BatchNorm1d, "layer": nn.LayerNorm}
@@ -194,11 +194,13 @@ class TWIRLSConv(nn.Module):
         """Map features (N, input_d) to (N, output_d)."""
         relation = square_relation_of(self, graph)
         check_shape(self, "feat", feat, relation.num_src, self.input_d)
+        if self.cacheable:
+            relation.require_known_edges("TWIRLSConv without a first MLP keeps one graph's result")
         smoothed = self.cached_unfolding
         if smoothed is None:
             hidden = self.mlp_bef(nn.functional.dropout(feat, self.inp_dropout, self.training))
             smoothed = self.unfolding(_with_one_loop_each(relation, graph.idtype), hidden)
-            if self.cacheable:
+            if self.cacheable and not is_transformed(smoothed):
                 self.cached_unfolding = lasting(smoothed.clone, True)
         return self.mlp_aft(smoothed)
 
@@ -208,8 +210,9 @@ def _with_one_loop_each(relation: Relation, idtype: torch.dtype) -> DGLGraph:
     def build() -> Relation:
         src, dst = relation.coo()
         loops, others = torch.arange(relation.num_src, device=src.device), src != dst
-        ends = (torch.cat([src[others], loops]), torch.cat([dst[others], loops]))
-        return Relation.from_coo(*ends, len(loops), len(loops))
+        kept = others.nonzero()[:, 0]
+        src, dst = (torch.cat([ends.index_select(0, kept), loops]) for ends in (src, dst))
+        return Relation.from_coo(src, dst, relation.num_src, relation.num_src)
 
     return assemble(
         HOMOGENEOUS, [relation.num_src], [relation.cached("one_loop_each", build)], idtype

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from khop import kernels
 from khop.autograd import sddmm, spmm
-from khop.autograd.typed_matmul import Segments
+from khop.autograd.typed_matmul import Grouping, Segments, grouped_by_type
+from khop.runtime.watchers import is_transformed
 from khop.structure import Relation
 from khop.structure.ids import cast
 from khop.structure.known import facts_of, note
@@ -30,7 +31,7 @@ class TypedPairs(NamedTuple):
 
     edges: Relation
     owners: Relation
-    segments: Segments
+    segments: Grouping
 
     def from_nodes(self, values: Tensor) -> Tensor:
         """Give each pair its node's row of ``values`` (N, ...)."""
@@ -43,6 +44,8 @@ class TypedPairs(NamedTuple):
 
 def typed_pairs(relation: Relation, types: Tensor, num_types: int, by_source: bool) -> TypedPairs:
     """Group the edges by their checked ``types`` (E,), and by their source or destination."""
+    if is_transformed(types):
+        return _one_for_each_edge(relation, types, num_types, by_source)
     latest: dict[int, Any] = relation.cached(("pairs", by_source), dict)
     if types.is_cuda and 0 < relation.num_edges <= _MOST_PADDED_EDGES:
         # A block is met once. Only a graph that comes again repays a wait to count its pairs.
@@ -61,6 +64,21 @@ def typed_pairs(relation: Relation, types: Tensor, num_types: int, by_source: bo
     if facts_of(types):
         note(types, copy=known[0])
     return known[1]
+
+
+def _one_for_each_edge(
+    relation: Relation, types: Tensor, num_types: int, by_source: bool
+) -> TypedPairs:
+    """Share nothing between edges, and keep nothing, since a tracer or a transform is at work."""
+    (src, dst), count = relation.coo(), relation.num_edges
+    eids = torch.arange(count, device=relation.device)
+    if by_source:
+        edges = Relation.from_coo(eids, dst, count, relation.num_dst)
+        owners = Relation.from_coo(eids, src, count, relation.num_src)
+    else:
+        edges = Relation.from_coo(src, eids, relation.num_src, count)
+        owners = Relation.from_coo(eids, dst, count, relation.num_dst)
+    return TypedPairs(edges, owners, grouped_by_type(types, num_types))
 
 
 def _group(
