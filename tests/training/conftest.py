@@ -51,7 +51,7 @@ def tables(people):
     def with_label(name, source=people):
         side = "nodes" if name in source.labels else "edges"
         frame = getattr(source, side).assign(**{name: (source.labels | source.edge_labels)[name]})
-        frame["part"] = np.resize(["Train", "train", "test", "val", "train"], len(frame))
+        frame["part"] = np.resize(["train", "train", "test", "val", "train"], len(frame))
         return {"nodes": source.nodes, "edges": source.edges} | {side: frame}
 
     return with_label

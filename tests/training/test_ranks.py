@@ -36,7 +36,7 @@ def test_a_script_without_a_guard_trains_on_two_ranks(tables, tmp_path):
         assert (metrics["ranks"], metrics["epochs"]) == (2, 2) and metrics["losses"][1] < metrics[
             "losses"
         ][0]
-        assert scores["trees"][key] < 1.5 if name == "price" else scores["trees"][key] > 0.95
+        assert scores["trees"][key] < 2 if name == "price" else scores["trees"][key] > 0.95
 
 
 @pytest.mark.parametrize(

@@ -117,9 +117,12 @@ def _run(path: Path) -> Iterator[str]:
     run = RunFolder(path)
     plan, metrics = run.plan(), run.metrics()
     yield f"A run of {plan.options.model} on the {plan.options.task} task of {plan.graph}"
-    yield f"Input columns: {listed([column.name for column in plan.columns], 30)}"
+    yield f"Input columns: {listed(plan.input_columns(), 30)}"
     if metrics is None:
         yield "It is unfinished; `khop train --resume` goes on."
     for name, value in (metrics or {}).items():
-        if name.endswith(("accuracy", "mrr", "epoch", "epochs")):
+        if (
+            name.startswith(("validation_", "test_", "best_", "epochs"))
+            and name != "validation_scores"
+        ):
             yield f"{name}: {value}"

@@ -65,7 +65,10 @@ def heterograph(
     """
     etypes = _sorted_etypes(data_dict)
     ntypes = sorted({*(end for etype in etypes for end in etype[::2]), *(num_nodes_dict or {})})
-    edges = [read_counted_edges(data_dict[etype], num_nodes_dict, convert=idtype is not None) for etype in etypes]
+    edges = [
+        read_counted_edges(data_dict[etype], num_nodes_dict, convert=idtype is not None)
+        for etype in etypes
+    ]
     counts = _given_counts(ntypes, num_nodes_dict, "num_nodes_dict")
     return _build(graph_schema(ntypes, etypes), edges, counts, idtype, device)
 
@@ -105,7 +108,10 @@ def create_block(
     dsttypes = sorted({*(etype[2] for etype in etypes), *(num_dst_nodes or {})})
     counts = _given_counts(srctypes, num_src_nodes, "num_src_nodes")
     counts += _given_counts(dsttypes, num_dst_nodes, "num_dst_nodes")
-    edges = [read_counted_edges(data_dict[etype], *counts, convert=idtype is not None) for etype in etypes]
+    edges = [
+        read_counted_edges(data_dict[etype], *counts, convert=idtype is not None)
+        for etype in etypes
+    ]
     return _build(block_schema(srctypes, dsttypes, etypes), edges, counts, idtype, device)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from khop.training.blend import Candidate
 from khop.training.encoder import DERIVED, Encoder, Inputs
-from khop.training.summaries import DEGREE, DIRECTED_DEGREES
+from khop.training.summaries import COUNTS
 from khop.training.tasks import Task
 from khop.training.view import Surroundings
 
@@ -50,7 +50,7 @@ def parts_of(task: Task, inputs: Inputs) -> list[Part]:
     parts = []
     for side, encoder in enumerate(task.plan.encoders):
         for place, column in enumerate(encoder.columns):
-            is_summary = column.kind == DERIVED and column.name not in (DEGREE, DIRECTED_DEGREES)
+            is_summary = column.kind == DERIVED and column.name not in COUNTS
             parts.append(
                 Part(
                     f"{column.name} of its edges" if is_summary else column.name, bool(side), place

@@ -22,7 +22,7 @@ Answering = Callable[[Tensor, Inputs | None], Tensor]
 """From the nodes (B, k) of some items and the items' own inputs to answers (B, outputs)."""
 
 _MOST_BASES = 8
-_MOST_BINS, _MOST_BINNED = 24, 768
+_MOST_BINNED = 768
 # So that a name or a node that was never seen, which adds nothing, is nothing new to the network.
 _TOKEN_DROPOUT, _EMBEDDING_DROPOUT = 0.15, 0.05
 
@@ -32,8 +32,9 @@ class Shape(NamedTuple):
 
     Attributes:
         layer: "sage", "gat" or "rgcn".
-        is_rich: Spend more on each node, as a small graph can afford: numbers in bins, and a
-            feed-forward block after the mixer and after each layer.
+        is_rich: Spend more on each node, as a small graph can afford: a feed-forward block after
+            the mixer and after each layer.
+        bins: The most bins that each number is cut into.
         known_width: How many numbers the known labels add to a node's first messages.
     """
 
@@ -42,6 +43,7 @@ class Shape(NamedTuple):
     layers: int
     num_types: int
     is_rich: bool
+    bins: int
     known_width: int
     dropout: float
 
@@ -88,7 +90,7 @@ class Mixer(nn.Module):
         # From zero, so that a name which training never meets adds nothing.
         words = torch.zeros(len(self.weights), shape.hidden)
         self.table = nn.Parameter(words) if len(self.owners) else None
-        bins = min(_MOST_BINNED // max(count, 1), _MOST_BINS) if shape.is_rich and count else 0
+        bins = min(_MOST_BINNED // count, shape.bins) if shape.is_rich and count else 0
         self.binned = nn.Linear(count * bins, shape.hidden, bias=False) if bins > 2 else None
         if self.binned is not None:
             self.register_buffer("knots", torch.zeros(bins + 1, count))

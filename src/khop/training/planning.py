@@ -21,7 +21,7 @@ from khop.training.report import listed
 from khop.training.run_folder import NODES, WEIGHTS, RunFolder
 from khop.training.source import Side, Source
 from khop.training.splits import TRAIN, UNLABELLED, looks_like_split
-from khop.training.summaries import DEGREE, DIRECTED_DEGREES
+from khop.training.summaries import BETWEEN, DEGREE, DIRECTED_DEGREES, EdgesBetween
 from khop.training.targets import Targets, choose_metric, read_targets
 from khop.training.tasks import TASKS, Task
 from khop.training.view import View
@@ -30,6 +30,7 @@ _STEPS_PER_EPOCH, _SMALLEST_BATCH = 32, 16
 # A graph within all of these is trained on whole.
 _MOST_WHOLE_NODES, _MOST_WHOLE_EDGES, _MOST_WHOLE_ITEMS = 50_000, 3_000_000, 200_000
 _MOST_KNOWN_OUTPUTS = 64
+_MOST_BINS, _ROWS_PER_BIN = 24, 200
 # What a run that goes on from another may choose anew.
 _FREE = (*CHANGEABLE, "split", "metric", "fanout", "batch_size", "learning_rate", "seed")
 
@@ -101,6 +102,8 @@ def fresh_task(invocation: Invocation, source: Source, device: torch.device) -> 
         (DEGREE, DIRECTED_DEGREES, *(x.column for x in summaries)), messages.summaries, strict=True
     )
     encoders[0].columns.extend(fit_numbers(name, DERIVED, x, samples[0]) for name, x in derived)
+    if on_edges:
+        encoders[1].columns.append(fit_numbers(BETWEEN, DERIVED, EdgesBetween(source), samples[1]))
     plan = dataclasses.replace(plan, options=options, encoders=encoders)
     return _sized(_task(plan, messages, targets, invocation, device), invocation, is_new=True)
 
@@ -219,9 +222,10 @@ def _sized(task: Task, invocation: Invocation, is_new: bool) -> Task:
     usual = min(max(count // _STEPS_PER_EPOCH, _SMALLEST_BATCH), task.largest_batch)
     size = plan.options.batch_size or (-(-count // WHOLE_BATCHES) if is_whole else usual)
     options = dataclasses.replace(plan.options, batch_size=size)
-    task.plan = dataclasses.replace(
-        plan, options=options, is_whole=is_whole, is_rich=is_whole if is_new else plan.is_rich
-    )
+    task.plan = dataclasses.replace(plan, options=options, is_whole=is_whole)
+    if is_new:
+        bins = min(count // _ROWS_PER_BIN, _MOST_BINS)
+        task.plan = dataclasses.replace(task.plan, is_rich=is_whole, bins=bins)
     return task
 
 

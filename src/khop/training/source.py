@@ -222,3 +222,8 @@ class Source:
         return torch.cat(
             [torch.stack([src.long(), dst.long() + at], 1) for (src, dst), at in pairs]
         )
+
+    @functools.cached_property
+    def by_pair(self) -> Any:
+        """The ascending ``values`` (E,) of ``source * N + destination``, and edge ``indices``."""
+        return (self.ends[:, 0] * self.num_nodes + self.ends[:, 1]).sort(stable=True)

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from khop.training.columns import as_numbers, places_in
-from khop.training.source import Side
+from khop.training.source import Side, Source
 
 DEGREE, DIRECTED_DEGREES = "degree", "in-degree and out-degree"
+BETWEEN = "edges each way between its ends"
+COUNTS = (DEGREE, DIRECTED_DEGREES, BETWEEN)
 _PIECE_VALUES = 1 << 22
 
 
@@ -63,3 +65,17 @@ def _statistics(edges: Side, summary: Summary, nodes: Tensor, eids: Tensor, coun
                 table[own, 0] = table[own, 0].nan_to_num(start)
                 table[:, 0].scatter_reduce_(0, own, values, how)
     return torch.cat([sums / counts, *([sums, least, most] if is_scalar else [])], 1).to(like.dtype)
+
+
+class EdgesBetween:
+    """Rows (E, 2): how many edges run beside each edge, itself among them, and how many back."""
+
+    dtype = torch.float32
+
+    def __init__(self, source: Source) -> None:
+        self._source, self.shape = source, (source.edges.count, 2)
+
+    def __getitem__(self, eids: Tensor) -> Tensor:
+        ends, pairs = self._source.ends[eids], self._source.by_pair.values
+        wanted = ends * self._source.num_nodes + ends.flip(1)
+        return (torch.searchsorted(pairs, wanted + 1) - torch.searchsorted(pairs, wanted)).float()

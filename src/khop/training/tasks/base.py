@@ -64,7 +64,7 @@ class Task(abc.ABC):
     def new_network(self) -> Network:
         """Return an untrained network on the view's device."""
         plan, options, types = self.plan, self.plan.options, self.view.messages.recipe.num_types
-        sizes = (options.hidden, options.layers, types, plan.is_rich, self.sent_width)
+        sizes = (options.hidden, options.layers, types, plan.is_rich, plan.bins, self.sent_width)
         shape = Shape(str(plan.layer), *sizes, self.dropout)
         activate = plan.label.answers if plan.label else torch.clone
         return Network(plan.encoders[0], shape, self._head(shape), activate).to(self.view.device)

@@ -18,6 +18,7 @@ from khop.training.plan import Plan
 from khop.training.reading import encoded
 from khop.training.source import Side, Source
 from khop.training.splits import TRAIN, UNLABELLED
+from khop.training.summaries import EdgesBetween
 from khop.training.targets import Targets, read_targets
 from khop.training.tasks.base import find_pairs
 from khop.training.tasks.labelled import FOLDS, Folds, LabelledTask
@@ -63,7 +64,7 @@ class EdgeTask(LabelledTask):
     def __init__(self, plan: Plan, view: View) -> None:
         super().__init__(plan, view)
         self.side = self.source.edges
-        self._features = encoded(plan.encoders[1], self.side)
+        self._features = encoded(plan.encoders[1], self.side, [EdgesBetween(self.source)])
 
     @staticmethod
     def labelled(source: Source) -> tuple[Side, Tensor]:
@@ -81,20 +82,14 @@ class EdgeTask(LabelledTask):
     def ends(self, items: Tensor) -> Tensor:
         return self.source.ends[items]
 
-    @functools.cached_property
-    def _by_pair(self) -> Any:
-        return (self.source.ends[:, 0] * self.source.num_nodes + self.source.ends[:, 1]).sort(
-            stable=True
-        )
-
     def find(self, ids: Sequence[Any]) -> Tensor:
         src, dst = find_pairs(self.source, ids).T
         wanted = src * self.source.num_nodes + dst
-        owners, places = spans(self._by_pair.values, wanted, wanted + 1)
+        owners, places = spans(self.source.by_pair.values, wanted, wanted + 1)
         if not (counts := owners.bincount(minlength=len(ids))).all():
             one, other = ids[int(counts.argmin())]
             raise DGLError(f"{self.source.title} has no edge from {one!r} to {other!r}.")
-        return self._by_pair.indices[places]
+        return self.source.by_pair.indices[places]
 
     def _summed_up(self, sums: Tensor) -> Tensor:
         """Turn the ``known`` (2 B, D) of some edges' ends into shrunk means and counts (B, 2 D)."""
