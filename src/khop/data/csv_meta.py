@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from khop.errors import DGLError, DGLWarning
+from khop.io.yaml_files import refuse_repeated_keys
 
 _NEEDED = object()
 _FILE = {"file_name": _NEEDED, "graph_id_field": "graph_id"}
@@ -46,26 +47,6 @@ def read_meta(path: Path) -> Meta:
         return _checked(_entry(yaml.safe_load(text), _TOP, "the file"))
     except (OSError, ValueError, RecursionError, yaml.YAMLError, DGLError) as error:
         raise DGLError(f"Cannot read {path}: {error}") from None
-
-
-def refuse_repeated_keys(root: Any) -> None:
-    """YAML would keep only the last, as when the dash before a second file is forgotten."""
-    pending, seen = [root], set()
-    while pending:
-        node = pending.pop()
-        if node is None or node.id == "scalar" or id(node) in seen:
-            continue
-        seen.add(id(node))
-        if node.id == "sequence":
-            pending += node.value
-            continue
-        names = set()
-        for key, value in node.value:
-            if key.id == "scalar":
-                if key.value in names:
-                    raise DGLError(f"line {key.start_mark.line + 1} repeats {key.value!r}.")
-                names.add(key.value)
-            pending.append(value)
 
 
 def _checked(top: dict[str, Any]) -> Meta:

@@ -10,6 +10,7 @@ import yaml
 from khop.errors import DGLError
 from khop.graphbolt.errors import CheckError
 from khop.io.files import PathLike
+from khop.io.yaml_files import refuse_repeated_keys
 
 SETS = ("train_set", "validation_set", "test_set")
 _MOST_BYTES = 4 << 20
@@ -50,8 +51,6 @@ _KINDS = {str: "text", int: "a whole number, at least 0", bool: "true or false"}
 
 def read_yaml(path: PathLike) -> Any:
     """Return the plain data in a YAML file."""
-    from khop.data.csv_meta import refuse_repeated_keys
-
     try:
         if not os.path.isfile(path) or os.path.getsize(path) > _MOST_BYTES:
             raise DGLError(f"it must be a file of at most {_MOST_BYTES >> 20} MiB.")

@@ -1,5 +1,6 @@
-"""Turn node and edge tables into a memory-mapped graph folder."""
+"""Turn node and edge tables, or a whole database, into a memory-mapped graph folder."""
 
+from khop.tables.database import import_database
 from khop.tables.graph_folder import GraphFolder
 from khop.tables.importing import import_tables
 from khop.tables.partitioning import PartitionSummary, partition_folder
@@ -10,6 +11,7 @@ __all__ = [
     "GraphFolder",
     "NodeTable",
     "PartitionSummary",
+    "import_database",
     "import_tables",
     "partition_folder",
 ]

@@ -1,5 +1,6 @@
 """Guess a column's kind, and convert its cells. A bad cell raises ``BadCellError``."""
 
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from khop.errors import DGLError
 
 # Categories with a role, which is never guessed.
 ROLES = ("label", "relation")
@@ -171,6 +174,15 @@ def as_times(cells: Any, time_format: str | None) -> np.ndarray:
 
     what = f"a time in {time_format or 'ISO 8601 (for others, pass time_format)'}"
     return _converted(present, parse, what).fill_null(MISSING_TIME).to_numpy()
+
+
+def parse_time(text: str) -> int:
+    """Return the microseconds since 1970 of a time in ISO 8601, in UTC if it has no zone."""
+    cells = pa.array([str(text).strip()])
+    if guess_kind(cells) == "time":
+        with contextlib.suppress(BadCellError):
+            return int(as_times(cells, None)[0])
+    raise DGLError(f"{text!r} is not a time such as 2024-05-31 or 2024-05-31T18:30:00+02:00.")
 
 
 def _from_iso(cells: Any) -> Any:

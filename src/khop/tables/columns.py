@@ -52,10 +52,11 @@ class TableColumn:
             try:
                 self._convert(batch)
             except convert.BadCellError as bad:
-                hint = ' The options "columns" and "decimal" say how to read it otherwise.'
-                raise self._rows.error(
-                    first + bad.index, self._position, bad.problem + hint
-                ) from None
+                self._refuse(first + bad.index, bad.problem)
+
+    def _refuse(self, index: int, problem: str) -> None:
+        hint = ' The options "columns" and "decimal" say how to read it otherwise.'
+        raise self._rows.error(index, self._position, problem + hint) from None
 
     def values(self) -> Any:
         """Return the distinct values so far of a column of names."""

@@ -1,13 +1,14 @@
 """Column names, and which of them hold ids."""
 
 import collections
+import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from khop.errors import DGLError
 from khop.tables import meanings
-from khop.tables.spec import EdgeTable, NodeTable, Table
+from khop.tables.spec import DatabaseTable, EdgeTable, NodeTable, Table
 
 _USUAL = {
     "id": ("id", "nodeid", "node"),
@@ -39,13 +40,17 @@ def id_roles(table: Table) -> dict[str, str | int | None]:
     """Return what the user said about each id column of a table."""
     if isinstance(table, EdgeTable):
         return {"src": table.src, "dst": table.dst}
+    if isinstance(table, DatabaseTable):
+        return {"id": table.key}
     assert isinstance(table, NodeTable)
     return {"id": table.id}
 
 
 def given_names(table: Table, width: int) -> set[str]:
     """Return the column names that the user's options mention, but for possible positions."""
-    names = (name for name in (*id_roles(table).values(), *table.columns) if isinstance(name, str))
+    links = table.links if isinstance(table, DatabaseTable) else ()
+    given = (*id_roles(table).values(), *table.columns, *links)
+    names = (name for name in given if isinstance(name, str))
     return {normal_name(name) for name in names if not (name.isdecimal() and int(name) < width)}
 
 
@@ -87,7 +92,15 @@ def find_column(wanted: str | int, names: list[str]) -> int:
         return int(wanted)
     raise DGLError(
         f"there is no column {wanted!r}; the columns, counted from 0, are {names[:30]!s:.2000}."
+        + suggestion(wanted, names)
     )
+
+
+def suggestion(wrong: object, known: Iterable[str]) -> str:
+    """Return a sentence with the known name that is closest to a wrong one, if any is close."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(str(wrong).lower()[:_LONGEST_NAME], by_lower, 1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
 
 
 def id_columns(table: Table, header: list[str], row_labels: Sequence[int] = ()) -> IdColumns:

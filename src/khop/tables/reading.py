@@ -11,10 +11,11 @@ from khop.tables import cells
 from khop.tables.columns import ArrayColumn, TableColumn
 from khop.tables.lists import ListColumn, is_json
 from khop.tables.rows import Rows, warn
-from khop.tables.spec import NodeTable
+from khop.tables.spec import EdgeTable, NodeTable
+from khop.tables.times import BorrowedTimes
 from khop.tables.vocabulary import Vocabulary
 
-Columns = dict[str, TableColumn | ArrayColumn | ListColumn]
+Columns = dict[str, TableColumn | ArrayColumn | ListColumn | BorrowedTimes]
 
 _ARRAY_KEY = "feat"
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
@@ -72,13 +73,9 @@ def _read(
         if (role := rows.kinds.get(position)) in cells.ROLES:
             name = rows.names[position]
             raise DGLError(f"{rows.path}: the column {name!r} cannot hold both ids and {role}s.")
-    left_out = {*rows.row_numbers} - {*rows.id_columns, *rows.kinds}
-    for position in left_out:
-        warn(f"{rows.path}: the column {rows.names[position]!r} is a saved index, and is left out.")
     features = {
         position: TableColumn(rows, position, scratch)
-        for position in range(len(rows.names))
-        if position not in rows.id_columns and position not in left_out
+        for position in feature_positions(rows, rows.id_columns)
     }
     codes: list[list[np.ndarray]] = [[np.empty(0, np.int32)] for _ in vocabularies]
     for start, batch in rows:
@@ -93,15 +90,28 @@ def _read(
         vocabulary.flush()
     columns: Columns = {rows.names[position]: column for position, column in features.items()}
     if rows.table.features is not None:
-        if _ARRAY_KEY in columns:
-            raise DGLError(f'{rows.path} has a column "feat", the name that "features" would take.')
-        columns[_ARRAY_KEY] = _features(rows, vocabularies[0].words)
+        add_features(columns, rows, vocabularies[0].words)
     return [np.concatenate(codes.pop(0)) for _ in vocabularies], columns
+
+
+def feature_positions(rows: Rows, id_columns: list[int]) -> list[int]:
+    """Return the columns that hold neither ids nor a saved index."""
+    left_out = {*rows.row_numbers} - {*id_columns, *rows.kinds}
+    for position in left_out:
+        warn(f"{rows.path}: the column {rows.names[position]!r} is a saved index, and is left out.")
+    return sorted({*range(len(rows.names))} - {*id_columns} - left_out)
+
+
+def add_features(columns: Columns, rows: Rows, ids: pa.Array) -> None:
+    """Add the file that a table's option "features" names, once its rows have been read."""
+    if _ARRAY_KEY in columns:
+        raise DGLError(f'{rows.path} has a column "feat", the name that "features" would take.')
+    columns[_ARRAY_KEY] = _features(rows, ids)
 
 
 def _features(rows: Rows, ids: pa.Array) -> ArrayColumn | ListColumn:
     path = rows.table.features
-    if isinstance(rows.table, NodeTable) and is_json(path):
+    if not isinstance(rows.table, EdgeTable) and is_json(path):
         return ListColumn(path, ids)
     array = ArrayColumn(path)
     if array.count != rows.count:

@@ -36,9 +36,9 @@ class Rows:
         separator: That of the file being read, if it is text.
     """
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, is_quiet: bool = False) -> None:
         table._check()
-        self.table, self.count = table, 0
+        self.table, self.count, self._is_quiet = table, 0, is_quiet
         self._sources = [] if table.path is None else find_sources(table.path)
         self.path = self._sources[0].name if self._sources else str(table.path)
         # For each batch: the index of its first row, its file, and its rows' numbers there.
@@ -91,7 +91,7 @@ class Rows:
                     start, self.count = self.count, self.count + len(numbers)
                     self._places.append((start, source.name, numbers))
                     yield start, [columns[position] for position in order]
-            for note in part.notes:
+            for note in () if self._is_quiet else part.notes:
                 warn(f"{source.name}: {note}")
 
     def _locate(self, index: int) -> tuple[str, int]:

@@ -11,7 +11,7 @@ from khop.tables import naming
 from khop.tables.cells import GAPS, TIME_LIKE
 from khop.tables.part import MOST_COLUMNS, check_width
 from khop.tables.records import WHITESPACE, stray_quote
-from khop.tables.spec import EdgeTable, Table
+from khop.tables.spec import DatabaseTable, EdgeTable, Table
 
 # In order of preference, where several split the rows equally well.
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
@@ -240,6 +240,8 @@ def _first_of_table(
     has_header = table.header
     if has_header is None:
         has_header = _has_header(rows[place].cells, body, table)
+    if has_header is None and earlier is None and isinstance(table, DatabaseTable):
+        has_header = True  # A schema speaks of columns by their names.
     if has_header is None and (earlier is None or any(earlier)):
         raise DGLError(
             f"it is unclear whether row {rows[place].number + 1}, {rows[place].cells!s:.200}, "

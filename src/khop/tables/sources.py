@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from khop.errors import DGLError
+from khop.tables import sqlite
 from khop.tables.json_lines import JsonLinesPart
 from khop.tables.matrix_market import BANNER, MatrixMarketPart
 from khop.tables.part import Part
@@ -149,11 +150,18 @@ def open_part(source: Source, table: Table, earlier: list[str] | None) -> Part |
     suffix, notes = PurePath(source.name).suffix.lower(), list[str]()
     if table.sheet is not None and suffix not in (".xlsx", ".xlsm"):
         raise DGLError('"sheet" is only for an Excel workbook.')
+    magic = b""
+    if source.opener is not None:
+        with source.opener() as raw:
+            magic = raw.read(len(sqlite.MAGIC))
+    if magic == sqlite.MAGIC:
+        return sqlite.SqlitePart(source.name, table.table)
+    if table.table is not None:
+        raise DGLError('"table" is only for a SQLite file.')
     if source.opener is None:
         return FramePart(source.frame)
-    with source.opener() as raw:
-        if raw.read(4) == b"PAR1":
-            return ParquetPart(source.opener)
+    if magic.startswith(b"PAR1"):
+        return ParquetPart(source.opener)
     opener: Opener = functools.partial(_decompressed, source.opener, suffix)
     if suffix in (".xlsx", ".xlsm"):
         text, notes = sheet_as_csv(source.opener, table.sheet)

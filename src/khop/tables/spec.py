@@ -15,8 +15,8 @@ class Table:
 
     Attributes:
         path: A file of separated text, JSON Lines, Matrix Market, Parquet or Excel, perhaps
-            compressed; a folder or pattern of such files; a table of pandas, Polars or Arrow; or
-            a list of any of these, whose rows are joined.
+            compressed; a SQLite file; a folder or pattern of such files; a table of pandas, Polars
+            or Arrow; or a list of any of these, whose rows are joined.
         columns: Kinds by column name: "number", "boolean", "category", "vector", "time",
             "label", "relation" or "ignore". Others get the kind that their first rows suggest.
         features: A ``.npy`` file (rows, ...) with a row for each of the table's, or for nodes a
@@ -27,10 +27,12 @@ class Table:
         time_format: A ``strptime`` format for times that are not in ISO 8601.
         encoding: The encoding of a text file.
         missing: Further spellings of a gap, in any column but the ids.
-        short_rows: Read the cells that a row lacks at its end as gaps.
+        short_rows: Read the cells that a row lacks at its end as gaps. ``None`` does so with
+            a warning.
         quotes: ``False`` if quotes are plain text. ``True`` accepts even a quoted cell whose lines
             look like rows of the table.
         sheet: The sheet of an Excel workbook. By default the first.
+        table: The table or view of a SQLite file. Needed if it has several.
     """
 
     path: Any
@@ -43,9 +45,10 @@ class Table:
     time_format: str | None = None
     encoding: str = "utf-8"
     missing: Sequence[str] = ()
-    short_rows: bool = False
+    short_rows: bool | None = False
     quotes: bool | None = None
     sheet: str | None = None
+    table: str | None = None
 
     def _check(self) -> None:
         mark = self.separator
@@ -93,3 +96,19 @@ class EdgeTable(Table):
     src: str | int | None = None
     dst: str | int | None = None
     undirected: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatabaseTable(Table):
+    """One table of a schema.
+
+    Attributes:
+        key: The column that tells the rows apart. Without one they are numbered from 0.
+        time: The column that dates a row, or "link.column" for one of the linked row.
+        links: For each column that holds keys of a table, the name of that table.
+    """
+
+    short_rows: bool | None = None
+    key: str | None = None
+    time: str | None = None
+    links: Mapping[str, str] = field(default_factory=dict)

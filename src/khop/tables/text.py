@@ -97,7 +97,10 @@ class TextPart(Part):
         keep[doubtful] = ~self._are_no_data(
             block.first + doubtful, lines.take(doubtful), lacking[doubtful] == 0
         )
-        wrong = keep & (lacking < 0 if self._table.short_rows else lacking != 0)
+        wrong = keep & (lacking != 0 if self._table.short_rows is False else lacking < 0)
+        if self._table.short_rows is None:
+            short = block.first + np.flatnonzero(keep & (lacking > 0))
+            self._note(short, "has too few cells, and gets gaps at its end")
         if wrong.any():
             index = int(wrong.argmax())
             raise self._wrong_width(numbers[index], int(block.widths[index]), lines[index])

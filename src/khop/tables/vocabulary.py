@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_LEAST_PENDING = 1 << 22
+_LEAST_PENDING, _LEAST_PENDING_BYTES = 1 << 22, 1 << 26
 
 
 class Vocabulary:
@@ -19,13 +19,15 @@ class Vocabulary:
     def __init__(self) -> None:
         self.words = pa.array([], pa.large_string())
         self._pending: list[tuple[Any, list[np.ndarray]]] = []
-        self._waiting = 0
+        self._waiting = self._waiting_bytes = 0
 
     def add(self, strings: Any, codes: list[np.ndarray]) -> None:
         """Append the numbers (K,) of ``strings`` (K,) to ``codes``, by the next ``flush``."""
         self._pending.append((strings.cast(pa.large_string()), codes))
         self._waiting += len(strings)
-        if self._waiting >= max(_LEAST_PENDING, 3 * len(self.words)):
+        self._waiting_bytes += strings.nbytes
+        are_many = self._waiting >= max(_LEAST_PENDING, 3 * len(self.words))
+        if are_many or self._waiting_bytes >= max(_LEAST_PENDING_BYTES, 3 * self.words.nbytes):
             self.flush()
 
     def flush(self) -> None:
@@ -39,7 +41,7 @@ class Vocabulary:
         for strings, codes in self._pending:
             codes.append(numbers.slice(start, len(strings)).fill_null(-1).to_numpy().copy())
             start += len(strings)
-        self._pending, self._waiting = [], 0
+        self._pending, self._waiting, self._waiting_bytes = [], 0, 0
 
     def sorted(self) -> tuple[Any, np.ndarray]:
         """Return the words (V,) in order, and each one's new number (V + 1,), -1 staying -1."""
