@@ -1,9 +1,10 @@
 """``khop import`` and ``khop partition``."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from khop.cli.console import Display, show
 from khop.errors import DGLError
@@ -22,12 +23,18 @@ def _name(text: str) -> Any:
 
 
 def import_(
-    edges: Annotated[
-        list[Path],
-        _file("The edge table: a file, a folder or a pattern. Repeat it to join several."),
-    ],
     out: Annotated[Path, Option(metavar="GRAPH", help="The graph folder to write.")],
-    nodes: Annotated[list[Path] | None, _file("The node table, given likewise.")] = None,
+    database: Annotated[
+        Path | None, Argument(help="A folder of tables or a SQLite file, to propose a schema for.")
+    ] = None,
+    schema: Annotated[Path | None, _file("A database's tables, keys, times and links.")] = None,
+    edges: Annotated[
+        list[Path] | None,
+        _file("The edge table: a file, a folder or a pattern. Repeat it to join several."),
+    ] = None,
+    nodes: Annotated[
+        list[Path] | None, _file("The node table, given likewise, or TYPE=FILE for each type.")
+    ] = None,
     id_: Annotated[
         str | None, _column("The nodes' ids: a name, or a position from 0.", "--id")
     ] = None,
@@ -64,55 +71,115 @@ def import_(
     node_sheet: Annotated[str | None, _name("The nodes' sheet in an Excel workbook.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a graph in --out.")] = False,
 ) -> None:
-    """Turn tables into a graph folder. What is not said is worked out from the files."""
+    """Turn tables into a graph folder. What is not said is worked out from the files.
+
+    Give a database, its --schema, or --edges.
+    """
+    said = {
+        "separator": "\t" if separator in ("tab", r"\t") else separator,
+        "header": header,
+        "decimal": decimal,
+        "time_format": time_format,
+        "encoding": None if encoding == "utf-8" else encoding,
+        "missing": missing or None,
+        "short_rows": short_rows or None,
+        "quotes": quotes,
+    }
+    reading: dict[str, Any] = {name: value for name, value in said.items() if value is not None}
+    if sum(map(bool, (database, schema, edges))) != 1:
+        raise BadParameter("give one of a folder or SQLite file, --schema and --edges")
+    if source := database or schema:
+        for_graphs = {
+            "nodes": nodes, "id": id_, "label": label, "features": features, "column": column,
+            "src": src, "dst": dst, "relation": relation, "undirected": undirected,
+            "src-type": src_type, "dst-type": dst_type, "node-type": node_type,
+            "edge-sheet": edge_sheet, "node-sheet": node_sheet,
+        }
+        if flag := next(filter(for_graphs.get, for_graphs), None):
+            raise DGLError(f"--{flag} goes with --edges. A database's schema says such things.")
+        return _import_database(source, out, overwrite, reading)
     if not nodes and (id_ or label):
         raise DGLError("--id and --label name columns of a node table, so give --nodes too.")
     if not nodes and node_sheet:
         raise DGLError("--node-sheet names the sheet of a node table, so give --nodes too.")
     if features and len(features) > 1:
         raise DGLError("--features takes one file.")
+    files = _by_type(nodes or [], (src_type, dst_type))
+    if len(files) == 1 and None not in files:
+        node_type = node_type or next(iter(files))
+    elif len(files) > 1 and None not in files and not (id_ or label or features or node_sheet):
+        node_type = node_type or src_type
     edge_type, own_type = _types(src_type, dst_type, node_type, bool(nodes or features))
-    from khop.cli.describe import describe_partition
+    own_files = [*files.pop(None, []), *files.pop(own_type.get("ntype"), [])]
+    if not own_files and (id_ or label or node_sheet):
+        raise DGLError(f"--nodes gives no table of {node_type}, which --node-type names.")
     from khop.tables import EdgeTable, NodeTable, import_tables
 
-    reading: dict[str, Any] = {
-        "separator": "\t" if separator in ("tab", r"\t") else separator,
-        "header": header,
-        "decimal": decimal,
-        "time_format": time_format,
-        "encoding": encoding,
-        "missing": missing or (),
-        "short_rows": short_rows,
-        "quotes": quotes,
-    }
-    edge_kinds = {relation: "relation"} if relation else {}
-    node_kinds = {label: "label"} if label else {}
     edge_table = EdgeTable(
         edges,
         src=src,
         dst=dst,
         undirected=undirected,
-        columns=edge_kinds,
+        columns={relation: "relation"} if relation else {},
         sheet=edge_sheet,
         **edge_type,
         **reading,
     )
-    node_table = NodeTable(
-        nodes or None,
+    own_table = NodeTable(
+        own_files or None,
         id=id_,
         features=features[0] if features else None,
-        columns=node_kinds,
+        columns={label: "label"} if label else {},
         sheet=node_sheet,
         **own_type,
         **reading,
     )
-    _add_kinds(column or [], [(edge_table, edge_kinds), (node_table, node_kinds)])
+    node_tables = [NodeTable(paths, ntype=str(ntype), **reading) for ntype, paths in files.items()]
+    node_tables += [own_table] if own_files or features else []
+    _add_kinds(column or [], [edge_table, *node_tables])
     with Display("Importing"):
-        node_tables = [node_table] if nodes or features else []
         stored = import_tables(out, edge_table, node_tables, overwrite=overwrite)
+    _show_written(out, stored.part_config)
+
+
+def _import_database(source: Path, out: Path, overwrite: bool, reading: dict[str, Any]) -> None:
+    from khop.tables.database import import_source
+    from khop.tables.proposing import SCHEMA_FILE, Proposal
+
+    def announce(proposal: Proposal) -> None:
+        show("Guessed from names and values:")
+        for guess in proposal.guesses:
+            show(f"  {guess}")
+        path = out / SCHEMA_FILE
+        again = shlex.join(["--schema", str(path), "--out", str(out), "--overwrite"])
+        show(f"To correct a guess, edit {path} and run: khop import {again}")
+
+    with Display("Importing"):
+        stored = import_source(out, source, overwrite, reading, announce)
+    _show_written(out, stored.part_config)
+
+
+def _show_written(out: Path, config: Path) -> None:
+    from khop.cli.describe import describe_partition
+
     show(f"Wrote {out}")
-    for line in describe_partition(stored.part_config):
+    for line in describe_partition(config):
         show(line)
+
+
+def _by_type(nodes: list[Path], types: tuple[str | None, ...]) -> dict[str | None, list[Path]]:
+    """Sort the files of --nodes by the type that TYPE=FILE gives them, or ``None``."""
+    files: dict[str | None, list[Path]] = {}
+    for path in nodes:
+        ntype, _, file = str(path).partition("=")
+        # Spark names folders "key=value".
+        if file and not path.exists() and ntype in types:
+            files.setdefault(ntype, []).append(Path(file).expanduser())
+        elif file and not path.exists() and Path(file).exists():
+            raise DGLError(f"--nodes names the type {ntype}, but no --src-type or --dst-type does.")
+        else:
+            files.setdefault(None, []).append(path)
+    return files
 
 
 def _types(
@@ -127,18 +194,18 @@ def _types(
         raise DGLError("--node-type names the type of a node table, so give --nodes too.")
     listed = src if listed is None and (src == dst or not has_nodes) else listed
     if listed not in (src, dst):
-        raise DGLError(f"Say with --node-type whether the nodes listed are {src} or {dst}.")
+        raise DGLError(f"Say with --node-type whether the nodes meant are {src} or {dst}.")
     return {"etype": (src, "to", dst)}, {"ntype": listed}
 
 
-def _add_kinds(settings: list[str], tables: list[tuple[Any, dict[str, str]]]) -> None:
+def _add_kinds(settings: list[str], tables: list[Any]) -> None:
     """Give each ``COL=KIND`` to the tables that have such a column."""
     from khop.tables.naming import normal_name
     from khop.tables.rows import Rows
 
     if not settings:
         return
-    found = [(Rows(table).names, kinds) for table, kinds in tables if table.path]
+    found = [(Rows(table).names, table.columns) for table in tables if table.path]
     for setting in settings:
         name, _, kind = setting.rpartition("=")
         owners = [kinds for names, kinds in found if normal_name(name) in names]

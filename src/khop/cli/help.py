@@ -13,7 +13,8 @@ class PlainHelp(TyperCommand):
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         """Return what follows the command's name in the first line."""
-        return ["[OPTIONS]", *(each.name.upper() for each in self._of_kind(ctx, "argument"))]
+        names = [(each.name.upper(), each.required) for each in self._of_kind(ctx, "argument")]
+        return ["[OPTIONS]", *(name if is_needed else f"[{name}]" for name, is_needed in names)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """List the arguments and the options."""

@@ -61,8 +61,8 @@ def is_text(cells: Any) -> bool:
 
 def guess_kind(cells: Any) -> str | None:
     """Return the kind that most of the first cells have, or ``None`` if all are missing."""
-    present = _present(cells)
-    sample, is_whole = present.drop_null()[:_SAMPLE], not present.null_count
+    filled = present(cells)
+    sample, is_whole = filled.drop_null()[:_SAMPLE], not filled.null_count
     if not len(sample):
         return None
     if not is_text(cells):
@@ -140,19 +140,19 @@ def as_numbers(cells: Any, decimal: str) -> np.ndarray:
         return some.cast(pa.float64(), safe=False)
 
     what = f"a plain number with the decimal mark {decimal!r}"
-    return _converted(_present(cells), parse, what).to_numpy(zero_copy_only=False)
+    return _converted(present(cells), parse, what).to_numpy(zero_copy_only=False)
 
 
 def as_booleans(cells: Any) -> np.ndarray:
     """Return truth values (K,)."""
-    values = _converted(_present(cells), lambda some: some.cast(pa.bool_()), "true or false")
+    values = _converted(present(cells), lambda some: some.cast(pa.bool_()), "true or false")
     _require(values.is_valid(), "a truth value is missing.")
     return values.to_numpy(zero_copy_only=False)
 
 
 def as_times(cells: Any, time_format: str | None) -> np.ndarray:
     """Return microseconds (K,) since 1970 in UTC. Numbers are taken as seconds."""
-    present = _present(cells)
+    filled = present(cells)
     if time_format is None and guess_kind(cells) == "number":
         seconds = as_numbers(cells, ".").astype(np.float64)
         problem = "a number counts seconds since 1970, and this many are past the year 9999."
@@ -173,7 +173,7 @@ def as_times(cells: Any, time_format: str | None) -> np.ndarray:
             return _from_iso(some)
 
     what = f"a time in {time_format or 'ISO 8601 (for others, pass time_format)'}"
-    return _converted(present, parse, what).fill_null(MISSING_TIME).to_numpy()
+    return _converted(filled, parse, what).fill_null(MISSING_TIME).to_numpy()
 
 
 def parse_time(text: str) -> int:
@@ -204,8 +204,8 @@ def _strptime(cells: Any, time_format: str) -> Any:
 
 def as_vectors(cells: Any, width: int | None) -> np.ndarray:
     """Return float32 vectors (K, D), which must have ``width`` if that is known."""
-    present = _present(cells)
-    _require(present.is_valid(), "a vector is missing.")
+    filled = present(cells)
+    _require(filled.is_valid(), "a vector is missing.")
 
     def parse(some: Any) -> Any:
         if is_text(some):
@@ -214,7 +214,7 @@ def as_vectors(cells: Any, width: int | None) -> np.ndarray:
             some = pc.ascii_split_whitespace(pc.ascii_trim(some, "[]() \t\r\n"))
         return some.cast(pa.large_list(pa.float32()), safe=False)
 
-    vectors = _converted(present, parse, "a vector of numbers")
+    vectors = _converted(filled, parse, "a vector of numbers")
     width = len(vectors[0]) if width is None else width
     _require(pc.equal(pc.list_value_length(vectors), width), f"a vector must have {width} numbers.")
     return vectors.flatten().to_numpy(zero_copy_only=False).reshape(len(vectors), width)
@@ -224,7 +224,7 @@ def _matches(cells: Any, pattern: str) -> Any:
     return pc.match_substring_regex(cells, pattern, ignore_case=True)
 
 
-def _present(cells: Any) -> Any:
+def present(cells: Any) -> Any:
     """Return the cells with null for each spelling of a missing value."""
     if not is_text(cells):
         return cells

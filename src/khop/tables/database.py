@@ -1,8 +1,9 @@
 """Turn a database into a graph folder, in which rows are nodes and links are edges."""
 
 import contextlib
+import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -15,9 +16,11 @@ from khop.io.files import PathLike
 from khop.partition.layout import etype_to_text
 from khop.tables import keys
 from khop.tables.cells import MISSING_TIME
+from khop.tables.finding import holds_tables
 from khop.tables.graph_folder import GraphFolder, claimed_for_graph
 from khop.tables.linked_rows import DatabaseColumn, LinkedRows
 from khop.tables.naming import normal_name, suggestion
+from khop.tables.proposing import Proposal, propose, refuse_if_edited, save_proposal
 from khop.tables.rows import warn
 from khop.tables.schemas import checked_tables, read_schema
 from khop.tables.spec import DatabaseTable
@@ -45,17 +48,51 @@ def import_database(out: PathLike, source: Any, *, overwrite: bool = False) -> G
     (table, column in lower case, linked table). The other columns become features.
 
     Args:
-        source: A schema file, or a mapping in its shape whose files may be data frames.
-        overwrite: Replace a graph that ``out`` already holds.
+        source: A schema file, or a mapping in its shape whose files may be data frames. Or what
+            ``propose_schema`` takes or returns: then the proposal is imported and, unless it has
+            data frames, written to ``schema.yaml`` in ``out``.
+        overwrite: Replace a graph that ``out`` already holds, but never an edited schema.
+
+    Example:
+        >>> import pyarrow as pa
+        >>> users, posts = pa.table({"id": ["al", "bo"]}), pa.table({"user": ["bo", "al", "bo"]})
+        >>> tables = {"users": users, "posts": posts}
+        >>> stored = khop.tables.import_database(getfixture("tmp_path"), tables)
+        >>> stored.graph().edges(etype=("posts", "user", "users"))
+        (tensor([0, 1, 2]), tensor([1, 0, 1]))
     """
-    # Beside the result, since the system's temporary folder is often small, or held in memory.
-    with claimed_for_graph(out, overwrite), tempfile.TemporaryFile(dir=out) as scratch:
-        _import(out, _tables(source), scratch)
+    return import_source(out, source, overwrite, {}, lambda proposal: None)
+
+
+def import_source(
+    out: PathLike,
+    source: Any,
+    overwrite: bool,
+    options: dict[str, Any],
+    announce: Callable[[Proposal], None],
+) -> GraphFolder:
+    """Do ``import_database``, with reading ``options`` for all tables, announcing any proposal."""
+    with claimed_for_graph(out, overwrite):
+        if isinstance(source, Mapping) and _is_schema(source):
+            tables = checked_tables(source, options)
+        elif isinstance(source, str | os.PathLike) and not holds_tables(Path(source)):
+            tables = read_schema(Path(source), options)
+        else:
+            refuse_if_edited(out)
+            proposal = source if isinstance(source, Proposal) else propose(source, options)
+            tables = checked_tables(proposal.schema, {})
+            # Before the import, so that there is a schema to correct if that fails.
+            save_proposal(out, proposal)
+            announce(proposal)
+        # Beside the result, since the system's temporary folder is often small, or held in memory.
+        with tempfile.TemporaryFile(dir=out) as scratch:
+            _import(out, tables, scratch)
     return GraphFolder(out)
 
 
-def _tables(source: Any) -> dict[str, DatabaseTable]:
-    return checked_tables(source) if isinstance(source, Mapping) else read_schema(Path(source))
+def _is_schema(source: Mapping[Any, Any]) -> bool:
+    """Tell a schema, even a misspelt one, from tables by name, of which one may be "tables"."""
+    return any(isinstance(value, Mapping) for value in source.values())
 
 
 def _import(out: PathLike, described: dict[str, DatabaseTable], scratch: IO[bytes]) -> None:

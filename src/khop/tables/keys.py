@@ -71,9 +71,13 @@ def first_repeat(keys: Any) -> tuple[int, int] | None:
 def find_rows(values: Any, keys: Any) -> np.ndarray:
     """Return the place (K,) of each value among distinct keys, or -1. 7, "7.0" and "007" match."""
     values = as_integers_if_exact(values) if convert.is_text(values) else values
-    if values.type == keys.type == pa.int64():
+    if keys.type == pa.int64():
+        if values.type != keys.type:
+            words = _loose(values.cast(pa.large_string()))
+            is_integer = pc.match_substring_regex(words, r"^-?(\d{1,18}|[1-8]\d{18}|9[01]\d{17})$")
+            values = pc.if_else(is_integer, words, None).cast(pa.int64())
         return _places(values, keys)
-    values, keys = values.cast(pa.large_string()), keys.cast(pa.large_string())
+    values = values.cast(pa.large_string())
     places = _places(values, keys)
     if len(lost := np.flatnonzero(places < 0)):
         wanted, known = _loose(values.take(lost)), _loose(keys)
@@ -90,7 +94,9 @@ def are_gaps(values: Any) -> np.ndarray:
 
 
 def _places(values: Any, keys: Any) -> np.ndarray:
-    return pc.index_in(values, keys).fill_null(-1).to_numpy().copy()
+    """Hash only the keys that are wanted, since a table may have many millions."""
+    wanted = pc.indices_nonzero(pc.is_in(keys, values, skip_nulls=True)).cast(pa.int32())
+    return wanted.take(pc.index_in(values, keys.take(wanted))).fill_null(-1).to_numpy().copy()
 
 
 def _loose(words: Any) -> Any:

@@ -27,7 +27,7 @@ _ROLES = {word for pair in _PAIRS for word in pair if word.isalpha()}.union(
         "seller similar spouse successor supervisor vertex winner"
     )
 )
-_PEOPLE = set(
+PEOPLE = set(
     _words(
         "account actor author client cust customer driver employee member patient person player "
         "reader reviewer student user viewer visitor"
@@ -50,7 +50,7 @@ _ATTRIBUTES = set(
 )
 
 
-def _split(name: str) -> list[str]:
+def split_words(name: str) -> list[str]:
     """Return the words of "userId", "USER_ID" or "userid", in lower case and singular."""
     found = []
     for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", name[:200]):
@@ -63,22 +63,22 @@ def _split(name: str) -> list[str]:
 
 
 def _is_noun(word: str) -> bool:
-    return len(word) > 2 and (word in _PEOPLE or word in _THINGS or word in _ROLES)
+    return len(word) > 2 and (word in PEOPLE or word in _THINGS or word in _ROLES)
 
 
 def _stem(name: str) -> list[str]:
-    return [word for word in _split(name) if word not in _ID_WORDS and word != "name"]
+    return [word for word in split_words(name) if word not in _ID_WORDS and word != "name"]
 
 
 def is_id(name: str) -> bool:
     """Say whether a name is like "user_id" or "id_1"."""
-    found = _split(name)
+    found = split_words(name)
     return len(found) > 1 and (found[-1] in ("id", "key", "idx", "uuid") or found[0] == "id")
 
 
 def is_end(name: str) -> bool:
     """Say whether a name suits the source or the destination of an edge."""
-    return is_id(name) or any(map(_is_noun, _split(name)))
+    return is_id(name) or any(map(_is_noun, split_words(name)))
 
 
 def is_attribute(name: str) -> bool:
@@ -91,8 +91,8 @@ def is_attribute(name: str) -> bool:
 
 def is_known(name: str) -> bool:
     """Say whether a name is made of words that headers use."""
-    found = [word for word in _split(name) if len(word) > 1 and not word.isdecimal()]
-    if len(found) < len(_split(name)) and found != ["node"]:
+    found = [word for word in split_words(name) if len(word) > 1 and not word.isdecimal()]
+    if len(found) < len(split_words(name)) and found != ["node"]:
         return is_id(name)  # "user7" is a value.
     known = _ATTRIBUTES | _ROLES | {"name", "title", "id"}
     return is_id(name) or (bool(found) and all(_is_noun(w) or w in known for w in found))
@@ -100,7 +100,7 @@ def is_known(name: str) -> bool:
 
 def find_pair(names: dict[int, str]) -> tuple[int, int] | None:
     """Return the first two columns whose names differ as "from_user" and "to_user" do."""
-    columns = {tuple(_split(name)): index for index, name in names.items()}
+    columns = {tuple(split_words(name)): index for index, name in names.items()}
     for found, index in columns.items():
         if _ATTRIBUTES & {*found} or (found in (("start",), ("end",)) and index != min(names)):
             continue
@@ -125,7 +125,7 @@ def how_distinct(source: str, destination: str) -> int:
         return 0
     if both & _ROLES and not (both & _THINGS and both & {"buyer", "seller"}):
         return 0
-    if all(stem & (_PEOPLE | _THINGS) for stem in stems):
+    if all(stem & (PEOPLE | _THINGS) for stem in stems):
         return 3 if both & _THINGS else 1
     if any(word.endswith(("ed", "ee", "ing")) for word in both):
         return 0  # As in "user,blocked" or "rater,ratee".

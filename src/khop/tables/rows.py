@@ -54,7 +54,7 @@ class Rows:
             # A writer of JSON leaves out the keys that are null, which may be all of a file's.
             headers = (_header(*opened) for opened in self._parts())
             self.header = list(dict.fromkeys(name for header in headers for name in header))
-        with _reading(source.name):
+        with reading(source.name):
             check_width(len(self.header), 1)
             if not self.header:
                 raise DGLError("it has no columns.")
@@ -80,7 +80,7 @@ class Rows:
         """Yield the index of a batch's first row, and its columns."""
         for source, part in self._parts():
             self.separator = part.separator
-            with _reading(source.name):
+            with reading(source.name):
                 order = self._order(source, part)
                 constants = [*_own_keys(source, part).values(), ""]
                 constants = constants[: max(0, max(order) + 1 - len(part.header))]
@@ -102,7 +102,7 @@ class Rows:
     def _parts(self) -> Iterator[tuple[Source, Part]]:
         for place, source in enumerate(self._sources):
             if place not in self._opened:
-                with _reading(source.name):
+                with reading(source.name):
                     earlier = self._first.header if self._first else None
                     self._opened[place] = open_part(source, self.table, earlier)
             if part := self._opened[place]:
@@ -136,7 +136,7 @@ def _header(source: Source, part: Part) -> list[str]:
 
 
 @contextlib.contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading(name: str) -> Iterator[None]:
     """Name the file in any error of reading it."""
     try:
         yield

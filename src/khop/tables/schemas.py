@@ -27,7 +27,7 @@ _OTHER_WORDS = {
 _EXAMPLE = "tables: {orders: {file: orders.csv, key: id}}"
 
 
-def read_schema(path: Path) -> dict[str, DatabaseTable]:
+def read_schema(path: Path, defaults: Mapping[str, Any]) -> dict[str, DatabaseTable]:
     """Return the tables of a YAML file, whose paths are relative to it."""
     import yaml
 
@@ -35,13 +35,19 @@ def read_schema(path: Path) -> dict[str, DatabaseTable]:
         text = path.read_bytes()
         # This loader leaves all text as it is, so a column may be called "no" or "010".
         refuse_repeated_keys(yaml.compose(text, yaml.BaseLoader))
-        return checked_tables(yaml.load(text, yaml.BaseLoader), path.parent)
+        return checked_tables(yaml.load(text, yaml.BaseLoader), defaults, path.parent)
     except (OSError, RecursionError, yaml.YAMLError, DGLError) as error:
         raise DGLError(f"Cannot read the schema {path}: {error}") from None
 
 
-def checked_tables(schema: Any, home: Path = Path()) -> dict[str, DatabaseTable]:
-    """Return the tables of a mapping in the shape of a schema file, with paths from ``home``."""
+def checked_tables(
+    schema: Any, defaults: Mapping[str, Any], home: Path = Path()
+) -> dict[str, DatabaseTable]:
+    """Return the tables of a mapping in the shape of a schema file, with paths from ``home``.
+
+    Args:
+        defaults: Options for the tables that do not set them.
+    """
     if isinstance(schema, Mapping):
         _refuse_unknown(schema, ("tables",), "a schema")
     entries = schema.get("tables") if isinstance(schema, Mapping) else None
@@ -52,7 +58,7 @@ def checked_tables(schema: Any, home: Path = Path()) -> dict[str, DatabaseTable]
         if not isinstance(name, str) or not name or ":" in name:
             raise DGLError(f'A table\'s name must be text without ":", not {name!r}.')
         try:
-            tables[name] = _table(entry, home)
+            tables[name] = _table(entry, defaults, home)
         except DGLError as error:
             raise DGLError(f"In the table {name!r}, {error}") from None
     for name, table in tables.items():
@@ -66,7 +72,7 @@ def checked_tables(schema: Any, home: Path = Path()) -> dict[str, DatabaseTable]
     return tables
 
 
-def _table(entry: Any, home: Path) -> DatabaseTable:
+def _table(entry: Any, defaults: Mapping[str, Any], home: Path) -> DatabaseTable:
     entry = entry if isinstance(entry, Mapping) else {"file": entry}
     _refuse_unknown(entry, _OPTIONS, "a table")
     options = {
@@ -76,7 +82,7 @@ def _table(entry: Any, home: Path) -> DatabaseTable:
     }
     if "file" not in options:
         raise DGLError('"file" must say where its rows are.')
-    table = DatabaseTable(options.pop("file"), **options)
+    table = DatabaseTable(options.pop("file"), **{**defaults, **options})
     table._check()
     for column, kind in table.columns.items():
         if kind not in KINDS:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from khop.errors import DGLError
@@ -11,6 +12,18 @@ from khop.tables.text import Opener
 
 def sheet_as_csv(opener: Opener, name: str | None) -> tuple[bytes, list[str]]:
     """Return the named sheet or else the first with cells, and what to tell the user."""
+    with _sheets(opener) as filled:
+        return _chosen_sheet(filled, name)
+
+
+def filled_sheets(opener: Any) -> list[str]:
+    """Return the names of the sheets that have cells."""
+    with _sheets(opener) as filled:
+        return list(filled)
+
+
+@contextlib.contextmanager
+def _sheets(opener: Opener) -> Iterator[dict[str, Any]]:
     import openpyxl
 
     with opener() as raw, warnings.catch_warnings():
@@ -18,15 +31,15 @@ def sheet_as_csv(opener: Opener, name: str | None) -> tuple[bytes, list[str]]:
         try:
             book = openpyxl.load_workbook(io.BytesIO(raw.read()), read_only=True, data_only=True)
             with contextlib.closing(book):
-                return _chosen_sheet(book.worksheets, name)
+                for sheet in book.worksheets:
+                    # Some programs declare wrong ones, which would cut rows off.
+                    sheet.reset_dimensions()
+                yield {one.title: one for one in book.worksheets if any(map(_cells, one.values))}
         except (KeyError, TypeError, ValueError, IndexError, SyntaxError) as error:
             raise DGLError(f"it is not a sound Excel workbook: {error}") from None
 
 
-def _chosen_sheet(sheets: list[Any], name: str | None) -> tuple[bytes, list[str]]:
-    for sheet in sheets:
-        sheet.reset_dimensions()  # Some programs declare wrong ones, which would cut rows off.
-    filled = {sheet.title: sheet for sheet in sheets if any(map(_cells, sheet.values))}
+def _chosen_sheet(filled: dict[str, Any], name: str | None) -> tuple[bytes, list[str]]:
     if name is not None and name not in filled:
         raise DGLError(f"it has no sheet {name!r} with cells, only {list(filled)}.")
     if not filled:

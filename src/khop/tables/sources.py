@@ -64,7 +64,7 @@ def find_sources(given: Any) -> list[Source]:
     parts = {file: file.relative_to(root).parts for file in files}
     sources = [
         source
-        for file in sorted(files, key=_in_counting_order)
+        for file in sorted(files, key=in_counting_order)
         if not _is_bookkeeping(parts[file])
         for source in _in_file(file, parts[file][:-1])
     ]
@@ -90,7 +90,7 @@ def _is_bookkeeping(names: Sequence[str]) -> bool:
     return any(name.startswith(".") or (name.startswith("_") and "=" not in name) for name in names)
 
 
-def _in_counting_order(path: Any) -> list[Any]:
+def in_counting_order(path: Any) -> list[Any]:
     """Sort "part-2" before "part-10"."""
     pieces = re.split(r"(\d+)", str(path))
     return [[int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], str(path)]
@@ -110,7 +110,7 @@ def _in_file(path: Path, folders: Sequence[str]) -> list[Source]:
             functools.partial(_open_member, path, member),
             _keys([*folders, *PurePath(member).parts[:-1]]),
         )
-        for member in sorted(members, key=_in_counting_order)
+        for member in sorted(members, key=in_counting_order)
         if not _is_bookkeeping(PurePath(member).parts)
     ]
 

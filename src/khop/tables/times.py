@@ -1,5 +1,6 @@
 """The times of a database's rows: their units, their zones, and those taken through links."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,6 +43,8 @@ class TimeReader:
         kind = convert.guess_kind(cells)
         if kind is None:
             return np.full(len(cells), convert.MISSING_TIME)
+        if self._format and not self.zones and _needs_no_format(cells, kind, self._format):
+            self._format = None
         if kind == "number" and not (self._format and convert.is_text(cells)):
             return self._from_numbers(convert.as_numbers(cells, "."))
         if not convert.is_text(cells):
@@ -71,6 +74,15 @@ class TimeReader:
         # Integers need not pass through floats, which would round microseconds.
         count = self._per_second
         return numbers * (10**6 // count) if count <= 10**6 else numbers // (count // 10**6)
+
+
+def _needs_no_format(cells: Any, kind: str, time_format: str) -> bool:
+    """Say whether a table's format is meant for its other columns, and not for this one."""
+    if kind == "number":
+        return bool(re.search(r"[-/ :]", time_format))
+    if not convert.is_text(cells) or time_format.startswith("%Y"):
+        return False
+    return bool(pc.match_substring_regex(cells[:1000], r"^\d{4}-\d\d-\d\d").true_count)
 
 
 def digit_format(numbers: np.ndarray) -> str | None:
