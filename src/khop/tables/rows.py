@@ -36,9 +36,9 @@ class Rows:
         separator: That of the file being read, if it is text.
     """
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, is_quiet: bool = False) -> None:
         table._check()
-        self.table, self.count = table, 0
+        self.table, self.count, self._is_quiet = table, 0, is_quiet
         self._sources = [] if table.path is None else find_sources(table.path)
         self.path = self._sources[0].name if self._sources else str(table.path)
         # For each batch: the index of its first row, its file, and its rows' numbers there.
@@ -54,7 +54,7 @@ class Rows:
             # A writer of JSON leaves out the keys that are null, which may be all of a file's.
             headers = (_header(*opened) for opened in self._parts())
             self.header = list(dict.fromkeys(name for header in headers for name in header))
-        with _reading(source.name):
+        with reading(source.name):
             check_width(len(self.header), 1)
             if not self.header:
                 raise DGLError("it has no columns.")
@@ -80,7 +80,7 @@ class Rows:
         """Yield the index of a batch's first row, and its columns."""
         for source, part in self._parts():
             self.separator = part.separator
-            with _reading(source.name):
+            with reading(source.name):
                 order = self._order(source, part)
                 constants = [*_own_keys(source, part).values(), ""]
                 constants = constants[: max(0, max(order) + 1 - len(part.header))]
@@ -91,7 +91,7 @@ class Rows:
                     start, self.count = self.count, self.count + len(numbers)
                     self._places.append((start, source.name, numbers))
                     yield start, [columns[position] for position in order]
-            for note in part.notes:
+            for note in () if self._is_quiet else part.notes:
                 warn(f"{source.name}: {note}")
 
     def _locate(self, index: int) -> tuple[str, int]:
@@ -102,7 +102,7 @@ class Rows:
     def _parts(self) -> Iterator[tuple[Source, Part]]:
         for place, source in enumerate(self._sources):
             if place not in self._opened:
-                with _reading(source.name):
+                with reading(source.name):
                     earlier = self._first.header if self._first else None
                     self._opened[place] = open_part(source, self.table, earlier)
             if part := self._opened[place]:
@@ -136,7 +136,7 @@ def _header(source: Source, part: Part) -> list[str]:
 
 
 @contextlib.contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading(name: str) -> Iterator[None]:
     """Name the file in any error of reading it."""
     try:
         yield

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from khop.errors import DGLError
+from khop.tables import sqlite
 from khop.tables.json_lines import JsonLinesPart
 from khop.tables.matrix_market import BANNER, MatrixMarketPart
 from khop.tables.part import Part
@@ -63,7 +64,7 @@ def find_sources(given: Any) -> list[Source]:
     parts = {file: file.relative_to(root).parts for file in files}
     sources = [
         source
-        for file in sorted(files, key=_in_counting_order)
+        for file in sorted(files, key=in_counting_order)
         if not _is_bookkeeping(parts[file])
         for source in _in_file(file, parts[file][:-1])
     ]
@@ -89,7 +90,7 @@ def _is_bookkeeping(names: Sequence[str]) -> bool:
     return any(name.startswith(".") or (name.startswith("_") and "=" not in name) for name in names)
 
 
-def _in_counting_order(path: Any) -> list[Any]:
+def in_counting_order(path: Any) -> list[Any]:
     """Sort "part-2" before "part-10"."""
     pieces = re.split(r"(\d+)", str(path))
     return [[int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], str(path)]
@@ -109,7 +110,7 @@ def _in_file(path: Path, folders: Sequence[str]) -> list[Source]:
             functools.partial(_open_member, path, member),
             _keys([*folders, *PurePath(member).parts[:-1]]),
         )
-        for member in sorted(members, key=_in_counting_order)
+        for member in sorted(members, key=in_counting_order)
         if not _is_bookkeeping(PurePath(member).parts)
     ]
 
@@ -149,11 +150,18 @@ def open_part(source: Source, table: Table, earlier: list[str] | None) -> Part |
     suffix, notes = PurePath(source.name).suffix.lower(), list[str]()
     if table.sheet is not None and suffix not in (".xlsx", ".xlsm"):
         raise DGLError('"sheet" is only for an Excel workbook.')
+    magic = b""
+    if source.opener is not None:
+        with source.opener() as raw:
+            magic = raw.read(len(sqlite.MAGIC))
+    if magic == sqlite.MAGIC:
+        return sqlite.SqlitePart(source.name, table.table)
+    if table.table is not None:
+        raise DGLError('"table" is only for a SQLite file.')
     if source.opener is None:
         return FramePart(source.frame)
-    with source.opener() as raw:
-        if raw.read(4) == b"PAR1":
-            return ParquetPart(source.opener)
+    if magic.startswith(b"PAR1"):
+        return ParquetPart(source.opener)
     opener: Opener = functools.partial(_decompressed, source.opener, suffix)
     if suffix in (".xlsx", ".xlsm"):
         text, notes = sheet_as_csv(source.opener, table.sheet)
