@@ -9,7 +9,7 @@ import pytest
 
 from khop import __version__
 
-COMMANDS = ["import", "partition", "train", "predict", "info", "doctor", "compile"]
+COMMANDS = ["import", "partition", "train", "predict", "explain", "info", "doctor", "compile"]
 SCRIPT = shutil.which("khop", path=sysconfig.get_path("scripts"))
 
 

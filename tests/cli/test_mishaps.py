@@ -31,7 +31,11 @@ def test_a_second_run_or_prediction_is_refused(khop, people):
 def test_a_full_disk_is_one_line_and_the_run_goes_on_later(khop, people, size):
     with room_for(size):
         line = khop(TRAIN, 1).err
-    assert line.startswith("khop: Cannot write ") and "run" in line and "Make room" in line
+    assert (
+        line.startswith("khop: Cannot write ")
+        and ("run" in line or "graph" in line)
+        and "Make room" in line
+    )
     khop(f"{TRAIN} --resume")
 
 

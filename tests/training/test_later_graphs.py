@@ -85,7 +85,7 @@ def test_edges_and_links_are_named_by_their_ends(fit, people):
     assert run.predict(ids=[pair])["prediction"][0].as_py() == pytest.approx(
         run.predict()["prediction"][5].as_py(), abs=1e-4
     )
-    assert {*run.explain(pair, top=2).table["name"].to_pylist()[:2]} == {"amount", "size"}
+    assert run.explain(pair).table.to_pylist()[0]["name"] == "amount"
     links = khop.fit(people.edges, epochs=1, hidden=8, batch_size=200, verbose=False)
     newer = pd.concat(
         [people.edges, pd.DataFrame({"src": ["new"], "dst": ["p1"], "amount": [1.0]})]

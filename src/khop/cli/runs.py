@@ -13,6 +13,8 @@ _Device = Annotated[
     Literal["cpu", "cuda"] | None, Option(help="By default a GPU, if there is one.")
 ]
 _Newer = Annotated[Path | None, Option(help="A later graph, or the same one if it has moved.")]
+_Targets = Annotated[Path | None, Option(metavar="FILE", help="A table of keys and times.")]
+_Until = Annotated[str | None, Option(metavar="TIME", help="Hide a database's later rows.")]
 _INTERRUPTED = 130
 
 
@@ -23,8 +25,8 @@ def train(
         Literal["node", "edge", "link"] | None, Option(help="By default that of the label.")
     ] = None,
     model: Annotated[
-        Literal["auto", "sage", "gat", "rgcn", "trees"] | None,
-        Option(help="By default auto: the best of a network, trees and their blend."),
+        Literal["auto", "sage", "gat", "rgcn", "trees", "popularity", "knn", "linear"] | None,
+        Option(help="By default auto: the best of a network, baselines and their blend."),
     ] = None,
     ranks: Annotated[
         int | None, Option(min=1, max=MOST_RANKS, metavar="K", help="Processes on this host.")
@@ -37,7 +39,9 @@ def train(
     ] = False,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
-    label: Annotated[str | None, Option(metavar="COL", help="The column to predict.")] = None,
+    label: Annotated[
+        str | None, Option(metavar="COL", help="The column to predict, or such as count(orders).")
+    ] = None,
     label_kind: Annotated[
         Literal["class", "number", "tags"] | None,
         Option(help="By default what the label looks like."),
@@ -47,6 +51,24 @@ def train(
     ] = None,
     metric: Annotated[
         str | None, Option(metavar="NAME", help="The score that decides when to stop.")
+    ] = None,
+    of: Annotated[
+        str | None, Option(metavar="TABLE", help="The database's table that is predicted.")
+    ] = None,
+    targets: _Targets = None,
+    at: Annotated[
+        str | None, Option(metavar="COL", help="The times of the targets, or of links.")
+    ] = None,
+    until: _Until = None,
+    days: Annotated[
+        float | None, Option(metavar="N", help="How far a derived label looks ahead.")
+    ] = None,
+    src: Annotated[
+        str | None, Option(metavar="COL", help="For links in a table, their source.")
+    ] = None,
+    top: Annotated[
+        int | None,
+        Option(metavar="K", help=f"Links scored for each source; by default {Options.top}."),
     ] = None,
     start_from: Annotated[
         Path | None, Option(metavar="RUN", help="Go on from that run's network.")
@@ -82,7 +104,9 @@ def train(
     check_chosen(chosen)
     from khop.training.launch import GO_ON, launch
 
-    invocation = Invocation(graph, out, chosen, resume, overwrite, cooperative, device, start_from)
+    invocation = Invocation(
+        graph, out, chosen, resume, overwrite, cooperative, device, start_from, None, targets
+    )
     try:
         launch(invocation, ranks, Display("Starting"))
     except KeyboardInterrupt:
@@ -102,6 +126,8 @@ def predict(
         Path | None, Option(metavar="FILE", help="Score the links in this table instead.")
     ] = None,
     graph: _Newer = None,
+    targets: _Targets = None,
+    until: _Until = None,
     ids: Annotated[
         list[str] | None, Option("--id", metavar="ID", help="Only for this node.")
     ] = None,
@@ -113,16 +139,17 @@ def predict(
 ) -> None:
     """Write a run's predictions, with the tables' own ids and label names."""
     from khop.training import output, team
-    from khop.training.predicting import Predictor
+    from khop.training.predicting import open_predictor
     from khop.training.run_folder import RunFolder
-    from khop.training.tasks import Wanted
+    from khop.training.task import Wanted
 
     if embeddings and embeddings.resolve() == out.resolve():
         raise DGLError("--out and --embeddings must name two files.")
     with output.claimed_tables([out, embeddings], overwrite), Display("Predicting") as display:
-        predictor = Predictor(RunFolder(run), graph, team.choose_device(device))
-        vectors = embeddings and predictor.embeddings(ids or None)
-        pieces = predictor.predictions(Wanted(ids or None, pairs, top), display)
+        predictor = open_predictor(RunFolder(run), graph, team.choose_device(device))
+        wanted = Wanted(ids or None, pairs, top, targets, until)
+        vectors = embeddings and predictor.embeddings(wanted._replace(pairs=None, top=None))
+        pieces = predictor.predictions(wanted, display)
         display.say(f"Wrote {output.write_table(out, pieces, raw_text):,} predictions to {out}")
         if embeddings and vectors:
             count = output.write_table(embeddings, vectors, raw_text)
@@ -134,6 +161,10 @@ def explain(
     id_: Annotated[str, Argument(metavar="ID", help="A node, or the source of an edge or a link.")],
     target: Annotated[str | None, Argument(help="The other end of that edge or link.")] = None,
     graph: _Newer = None,
+    at: Annotated[
+        str | None, Option(metavar="TIME", help="In a database, the target's time.")
+    ] = None,
+    until: _Until = None,
     top: Annotated[int, Option(min=1, metavar="K", help="How many columns and neighbours.")] = 10,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a .csv or .parquet file.")
@@ -147,14 +178,14 @@ def explain(
 ) -> None:
     """Show the columns and the neighbours behind one prediction, as a table and a picture."""
     from khop.training import output, team
-    from khop.training.predicting import Predictor
+    from khop.training.predicting import open_predictor
     from khop.training.run_folder import RunFolder
 
     if picture:
         output.check_target(picture, overwrite, (".png",))
     with output.claimed_tables([out], overwrite), Display("Explaining"):
-        predictor = Predictor(RunFolder(run), graph, team.choose_device(device))
-        found = predictor.explanation(id_ if target is None else (id_, target), top)
+        predictor = open_predictor(RunFolder(run), graph, team.choose_device(device))
+        found = predictor.explanation(id_ if target is None else (id_, target), top, at, until)
         found.draw(picture := picture or run / "explanation.png")
         if out:
             output.write_table(out, [found.table], raw_text=False)

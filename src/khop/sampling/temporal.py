@@ -83,6 +83,12 @@ class Timeline(NamedTuple):
     relation: Relation
     times: Tensor
 
+    def spans(self, rows: Tensor, before: Tensor, after: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return where the edges of ``rows`` (R,) between two times (R,) begin and end (R,)."""
+        indptr, indices, _ = self.relation.csc()
+        found = _find_spans(indptr, self.times, rows, before, after, indices.shape[0]).long()
+        return found[::2], found[1::2]
+
     def visible(
         self, rows: Tensor, request: Request, skipped: Tensor | None
     ) -> tuple[Compressed, Tensor]:

@@ -229,7 +229,9 @@ def _key(table: Survey, declared: Declared | None, links: list[Link], name: str)
             # A table of details has the key of the table that it adds to.
             if column.position == 0 and len(outgoing) == 1 and table.count > 1:
                 return column
-        elif (column.position == 0 and (terms.is_id(column.name) or column.kind == "category")) or (terms.is_id(column.name, surely=True) and terms.stem(column.name) == table.noun[-1:]):
+        elif (column.position == 0 and (terms.is_id(column.name) or column.kind == "category")) or (
+            terms.is_id(column.name, surely=True) and terms.stem(column.name) == table.noun[-1:]
+        ):
             return column
     return None
 

@@ -44,7 +44,11 @@ def read_nodes(table: NodeTable, ids: Vocabulary, scratch: IO[bytes]) -> Columns
 
 
 def read_edges(
-    rows: Rows, ids: list[Vocabulary], closed: list[bool], scratch: IO[bytes]
+    rows: Rows,
+    ids: list[Vocabulary],
+    closed: list[bool],
+    scratch: IO[bytes],
+    home: str | None = None,
 ) -> tuple[list[np.ndarray], Columns]:
     """Return the numbers (E,) of both ends, and the features. A ``closed`` type gains no node."""
     known = [len(vocabulary.words) for vocabulary in ids]
@@ -60,9 +64,12 @@ def read_edges(
     if unknown:
         index, side = min(unknown)
         word = ids[side].words[ends[side][index]].as_py()
-        raise rows.error(
-            index, rows.id_columns[side], f"the node {word!r} is not in the node table."
+        problem = (
+            f"{word!r} is not in {home}."
+            if home
+            else f"the node {word!r} is not in the node table."
         )
+        raise rows.error(index, rows.id_columns[side], problem)
     return ends, columns
 
 

@@ -1,40 +1,35 @@
 """Which inputs move a model's answers. An input is taken away by setting it to what is typical."""
 
-import heapq
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from khop.training.blend import Candidate
 from khop.training.encoder import DERIVED, Encoder, Inputs
+from khop.training.explanation import strongest
+from khop.training.plan import Plan
 from khop.training.summaries import COUNTS
-from khop.training.tasks import Task
-from khop.training.view import Surroundings
+from khop.training.view import Reach, Surroundings, View
 
 KNOWN, LEARNT = "known labels", "learnt embedding"
-_MOST_GROUPS, _BRANCHES, _MOST_REFINED = 48, 4, 24
 _SAMPLED_ITEMS, _SAMPLED_FANOUT = 128, 6
 
 
-def strongest(players: Sequence[int], effect: Callable[[list[int]], float]) -> dict[int, float]:
-    """Return the ``effect`` of single players. Of many, only the strongest groups are looked into."""
-    found: dict[int, float] = {}
-    waiting: list[tuple[float, list[int]]] = []
+class Items(Protocol):
+    """What is needed here of a ``GraphTask``."""
 
-    def look_into(group: Sequence[int], count: int) -> None:
-        for part in (list(group[start::count]) for start in range(min(count, len(group)))):
-            if len(part) == 1:
-                found[part[0]] = effect(part)
-            else:
-                heapq.heappush(waiting, (-abs(effect(part)), part))
+    plan: Plan
+    view: View
 
-    look_into(players, _MOST_GROUPS)
-    for _ in range(_MOST_REFINED):
-        if waiting:
-            look_into(heapq.heappop(waiting)[1], _BRANCHES)
-    return found
+    def ends(self, items: Tensor) -> Tensor:
+        """Return the nodes (B, arity) of ``items``."""
+
+    def own(self, items: Tensor, reach: Reach) -> Inputs | None:
+        """Return the inputs that ``items`` have besides those of their nodes."""
+
+    def explained(self, answer: Tensor) -> tuple[int, float, str]:
+        """Return the place in ``answer`` (outputs,) to explain, its unit, and what it is."""
 
 
 class Part(NamedTuple):
@@ -45,7 +40,7 @@ class Part(NamedTuple):
     column: int
 
 
-def parts_of(task: Task, inputs: Inputs) -> list[Part]:
+def parts_of(task: Items, inputs: Inputs) -> list[Part]:
     """List the inputs, in the user's names."""
     parts = []
     for side, encoder in enumerate(task.plan.encoders):
@@ -80,7 +75,7 @@ class Trial:
         parts: The inputs.
     """
 
-    def __init__(self, task: Task, model: Candidate, items: Tensor, near: Surroundings) -> None:
+    def __init__(self, task: Items, model: Candidate, items: Tensor, near: Surroundings) -> None:
         self._task, self._model, self._items, self.near = task, model, items, near
         self._inputs, self.parts = near.inputs, parts_of(task, near.inputs)
 
@@ -98,7 +93,7 @@ class Trial:
         return self._model.answering(near)(task.ends(self._items), own)
 
 
-def importances(task: Task, model: Candidate, items: Tensor) -> dict[str, float]:
+def importances(task: Items, model: Candidate, items: Tensor) -> dict[str, float]:
     """Return, by input, how far answers move on average without it. The strongest come first."""
     items = items[:: max(len(items) // _SAMPLED_ITEMS, 1)]
     near = Surroundings(task.view, task.ends(items).flatten(), [_SAMPLED_FANOUT] * model.hops)

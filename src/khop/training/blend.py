@@ -1,10 +1,11 @@
-"""A run's model: its candidates, and the weight of each in the answer."""
+"""The model of a run with a label: its candidates, and the weight of each in the answer."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
-from khop.training.network import Answering
-from khop.training.view import Reach
+from torch import Tensor
+
+NAME = "blend"
 
 
 class Candidate(Protocol):
@@ -13,22 +14,25 @@ class Candidate(Protocol):
     name: str
     hops: int
 
-    def answering(self, reach: Reach) -> Answering:
-        """Return what answers for the items whose nodes are in ``reach``."""
+    def answering(self, reach: Any) -> Callable[..., Tensor]:
+        """Return what answers for the items that are in ``reach``."""
 
 
 class Blend:
     """A ``Candidate`` whose answers are the weighted mean of others'."""
 
-    name = "blend"
+    name = NAME
 
     def __init__(self, candidates: Mapping[str, Candidate], weights: Mapping[str, float]) -> None:
+        self.weights = weights
         self._parts = [(candidates[name], weight) for name, weight in weights.items() if weight]
         self.hops = max(candidate.hops for candidate, _ in self._parts)
 
-    def answering(self, reach: Reach) -> Answering:
-        """Return what answers for the items whose nodes are in ``reach``."""
+    def answering(self, reach: Any) -> Callable[..., Tensor]:
+        """Return what answers for the items that are in ``reach``."""
         (first, weight), *rest = [(model.answering(reach), weight) for model, weight in self._parts]
-        return lambda *items: sum(
-            (x * answer(*items) for answer, x in rest), weight * first(*items)
-        )
+
+        def answers(*items: Any) -> Tensor:
+            return sum((x * answer(*items) for answer, x in rest), weight * first(*items))
+
+        return answers

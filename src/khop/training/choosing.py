@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pyarrow.compute as pc
@@ -13,15 +14,16 @@ from khop.errors import DGLError, DGLWarning
 from khop.tables.naming import normal_name
 from khop.training import metrics
 from khop.training.columns import as_numbers, as_words
-from khop.training.encoder import NAMES, NUMBERS, SENTENCES, TEXT
-from khop.training.labels import Classes, Number
+from khop.training.encoder import NAMES, NUMBERS, SENTENCES, TEXT, Encoder
+from khop.training.labels import Classes, Label, Number
 from khop.training.options import Options
 from khop.training.report import listed
-from khop.training.source import Side, Source
+from khop.training.source import Side
 from khop.training.splits import TRAIN, looks_like_split
 from khop.training.summaries import Summary
 from khop.training.targets import Targets
 
+GIVES_AWAY = "gives the label away"
 _MOST_NAMES, _MOST_SHARES = 1_000_000, 32
 # A column with more names than this, many of several words, is text even if they recur.
 _MOST_PHRASES, _LEAST_SPACED_SHARE = 1000, 0.3
@@ -37,20 +39,23 @@ class Chosen(NamedTuple):
     left_out: dict[str, str]
 
 
-def check_named(source: Source, options: Options) -> None:
-    """Raise unless the options' lists name columns, and agree."""
-    known = [*source.nodes.kinds, *source.edges.kinds]
+def check_named(title: str, known: list[str], options: Options) -> None:
+    """Raise unless the options' lists name ``known`` columns, and agree."""
     for name in (*options.use, *options.ignore, *options.text):
         if normal_name(name) not in known:
-            raise DGLError(
-                f"{source.title} has no column {name!r}; its columns: {listed(known, 30)}."
-            )
+            raise DGLError(f"{title} has no column {name!r}; its columns: {listed(known, 30)}.")
     barred = {*map(normal_name, options.ignore), options.label, options.split}
     for flag, names in (("--use", options.use), ("--text", options.text)):
         if clash := sorted({*map(normal_name, names)} & barred):
             raise DGLError(
                 f"{flag} names {clash[0]!r}, which is the label, the split or to be ignored."
             )
+
+
+def check_text(encoders: Sequence[Encoder], options: Options) -> None:
+    """Raise if a sentence encoder was named in vain."""
+    if options.text_encoder and not any(encoder.sentence_model for encoder in encoders):
+        raise DGLError("--text-encoder has no text to read. Name a column of text with --text.")
 
 
 def _by_name(side: Side, name: str, options: Options, targets: Targets | None) -> str | None:
@@ -63,7 +68,9 @@ def _by_name(side: Side, name: str, options: Options, targets: Targets | None) -
         return "a label"
     if looks_like_split(side, name):
         return "a split"
-    if targets is not None and name == targets.order:
+    if name == (
+        options.at if targets is None and side.what == "edge" else targets and targets.order
+    ):
         return "it orders the split"
     if side.kinds[name] in ("vector", "set"):
         return None if math.prod(side.columns[name].shape[1:]) else "empty"
@@ -152,29 +159,33 @@ def _by_values(
         return "ids"
     if targets is None:
         return None
-    is_judged = is_present & (targets.splits[sample] == TRAIN)
-    values, labels = values[is_judged], targets.values[sample[is_judged]]
-    if isinstance(targets.label, Classes) and _tells_class(values, labels):
-        return "gives the label away"
-    if (
-        names is None
-        and len(values) >= _LEAST_JUDGED
-        and _agreement(values, labels, targets) > _SUSPICIOUS
-    ):
+    rows = sample[targets.splits[sample] == TRAIN]
+    return GIVES_AWAY if gives_away(side, name, rows, targets.label, targets.values[rows]) else None
+
+
+def gives_away(side: Side, name: str, rows: Tensor, label: Label, labels: Tensor) -> bool:
+    """Say whether a column tells the ``labels`` (K, ...) of ``rows`` (K,). Warn if it nearly does."""
+    values, is_coded = as_numbers(side.columns[name][rows])[:, 0], side.names(name) is not None
+    is_present = values >= 0 if is_coded else values.isfinite()
+    values, labels = values[is_present], labels[is_present]
+    if isinstance(label, Classes) and _tells_class(values, labels):
+        return True
+    is_judged = not is_coded and len(values) >= _LEAST_JUDGED
+    if is_judged and _agreement(values, labels, label) > _SUSPICIOUS:
         warnings.warn(
-            f"The column {name!r} alone all but gives the label away. If it is not known before the "
-            "label is, leave it out with --ignore.",
+            f"The column {name!r} alone all but gives the label away. If it is not known before "
+            "the label is, leave it out with --ignore.",
             DGLWarning,
             1,
         )
-    return None
+    return False
 
 
-def _agreement(values: Tensor, labels: Tensor, targets: Targets) -> float:
+def _agreement(values: Tensor, labels: Tensor, label: Label) -> float:
     """Return 1 if ``values`` (K,) order the ``labels`` (K,) perfectly, and 0 if not at all."""
-    if isinstance(targets.label, Number):
+    if isinstance(label, Number):
         return abs(float(torch.stack([values.double(), labels]).corrcoef()[0, 1]))
-    if isinstance(targets.label, Classes) and targets.label.outputs == 2:
+    if isinstance(label, Classes) and label.outputs == 2:
         return abs(2 * metrics.auc(values, labels == 1) - 1)
     return 0
 

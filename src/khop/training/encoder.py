@@ -119,6 +119,10 @@ class Encoder:
             return scaled.copy_(scaled.abs().log1p_().copysign_(scaled))
         return scaled.div_(3).asinh_().mul_(2)
 
+    def unsquashed(self, squashed: Tensor) -> Tensor:
+        """Undo ``squashed``, for an encoder that is not logarithmic."""
+        return (squashed / 2).sinh_().mul_(3)
+
 
 def fit_numbers(name: str, kind: str, table: Rows, sample: Tensor) -> Column:
     """Scale by the median and the median deviation. Sparse rows stay sparse."""
@@ -127,6 +131,7 @@ def fit_numbers(name: str, kind: str, table: Rows, sample: Tensor) -> Column:
 
 def _scaled(name: str, kind: str, form: str, values: Tensor) -> Column:
     values = values.nan_to_num(math.nan, math.nan, math.nan)
+    values = values if len(values) else values.new_zeros(1, values.shape[1])
     center = values.nanmedian(0).values.nan_to_num(0)
     deviations = (values - center).abs_()
     scale = deviations.masked_fill_(deviations == 0, math.nan).nanmedian(0).values.nan_to_num(1)
@@ -134,7 +139,7 @@ def _scaled(name: str, kind: str, form: str, values: Tensor) -> Column:
     return Column(name, kind, form, values.shape[1], center.tolist(), scale.tolist(), has_gaps)
 
 
-def fit_column(side: Side, name: str, form: str, sample: Tensor, model: str | None) -> Column:
+def _fit_column(side: Side, name: str, form: str, sample: Tensor, model: str | None) -> Column:
     """Fit a stored column on the rows ``sample`` (K,)."""
     kind, table = side.kinds[name], side.columns[name]
     if form == NUMBERS:
@@ -151,3 +156,9 @@ def fit_column(side: Side, name: str, form: str, sample: Tensor, model: str | No
     texts = words.take(codes[codes >= 0][:_MOST_SAMPLED_SENTENCES].numpy()).to_pylist()
     column = _scaled(name, kind, form, text.sentence_vectors(str(model), texts or [""]))
     return dataclasses.replace(column, has_gaps=bool((codes < 0).any()))
+
+
+def fit_encoder(side: Side, forms: Mapping[str, str], sample: Tensor, model: str | None) -> Encoder:
+    """Fit the columns that have ``forms``. ``model`` is the one for sentences."""
+    columns = [_fit_column(side, name, form, sample, model) for name, form in forms.items()]
+    return Encoder(columns, model if SENTENCES in forms.values() else None)

@@ -2,74 +2,37 @@
 
 import bisect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import torch
 from torch import Tensor
 
-from khop.io.files import PathLike, replacing
-from khop.training import plot
-from khop.training.attribution import Part, Trial, strongest
+from khop.training.attribution import Items, Part, Trial
 from khop.training.blend import Candidate
 from khop.training.encoder import DERIVED
-from khop.training.tasks import Task
+from khop.training.explanation import (
+    AROUND,
+    NEIGHBOUR,
+    OWN,
+    Explanation,
+    best,
+    shown_cells,
+    strongest,
+)
 from khop.training.view import Surroundings
 
-OWN, AROUND, NEIGHBOUR = "column", "neighbours' column", "neighbour"
 # A larger reach is thinned past the first hop, since it is worked through hundreds of times.
 _MOST_EDGES, _THINNED_FANOUT = 50_000, 8
-_LONGEST_VALUE = 60
-_SCHEMA = pa.schema(
-    {
-        "kind": pa.string(),
-        "name": pa.string(),
-        "value": pa.string(),
-        "hops": pa.int64(),
-        "effect": pa.float64(),
-    }
-)
 
 
-class Explanation:
-    """Why a run predicts what it does for one item.
-
-    Attributes:
-        subject: What the effects are changes of, such as the probability of the predicted class.
-        table: The columns and then the neighbours, each strongest first. ``kind`` is "column",
-            "neighbours' column" or "neighbour", and ``name`` the column's name or the node's id.
-            ``value`` is the item's own cell, or a neighbour's in the column that matters most.
-            ``effect`` is how much that input adds to the subject, beside a typical one.
-    """
-
-    def __init__(self, title: str, subject: str, table: pa.Table) -> None:
-        self._title, self.subject, self.table = title, subject, table
-
-    def __repr__(self) -> str:
-        lines = [f"{self._title}: what adds to {self.subject}"]
-        for row in self.table.to_pylist():
-            value = "" if row["value"] is None else f" ({row['value']})"
-            lines.append(f"{row['effect']:+10.4f}  {row['kind']:<18}  {row['name']}{value}")
-        return "\n".join(lines)
-
-    def _repr_png_(self) -> bytes:
-        return plot.explanation(self._title, self.subject, self.table.to_pylist(), NEIGHBOUR)
-
-    def draw(self, path: PathLike) -> None:
-        """Write a PNG picture of the columns and of the neighbours."""
-        with replacing(Path(path)) as file:
-            file.write(self._repr_png_())
-
-
-def explain(task: Task, model: Candidate, item: Tensor, top: int) -> Explanation:
+def explain(task: Items, model: Candidate, item: Tensor, top: int) -> Explanation:
     """Explain the prediction for ``item`` (1, ...) by the ``top`` columns and neighbours.
 
     An effect is the mean of two changes: on taking an input from all, and on giving it to none.
     """
-    ends = task.ends(item).flatten()
+    source, ends = task.view.source, task.ends(item).flatten()
     near = Surroundings(task.view, ends, [-1] * model.hops)
-    place, unit, subject = task.explained(task.answers(model.answering(near), near, item)[0])
+    answer = model.answering(near)(ends[None], task.own(item, near))[0]
+    place, unit, subject = task.explained(answer)
     if near.num_edges > _MOST_EDGES:
         near = Surroundings(task.view, ends, [*[_THINNED_FANOUT] * (model.hops - 1), -1])
     trial, own = Trial(task, model, item, near), near.counts[0]
@@ -106,7 +69,7 @@ def explain(task: Task, model: Candidate, item: Tensor, top: int) -> Explanation
     nothing, alone = [~mask for mask in trial.everything()], [*trial.everything()]
     # What is known at an item's ends is taken away there.
     nothing[1][:, -2:], alone[0][own:] = True, False
-    columns = _best(strongest(range(len(players)), effects(nothing, mark_columns)), top)
+    columns = best(strongest(range(len(players)), effects(nothing, mark_columns)), top)
     of_nodes = effects(alone, mark_nodes)
     nodes = strongest(range(own, near.counts[1]), of_nodes) | strongest(
         range(near.counts[1], near.counts[-1]), of_nodes
@@ -116,41 +79,18 @@ def explain(task: Task, model: Candidate, item: Tensor, top: int) -> Explanation
     for (part, is_own), effect in ((players[x], effect) for x, effect in columns.items()):
         value = _value(task, part, item if part.of_items else ends) if is_own else None
         rows.append((OWN if is_own else AROUND, part.name, value, None, effect))
-    for node, effect in _best(nodes, top).items():
+    for node, effect in best(nodes, top).items():
         value = telling and _value(task, telling, near.nodes[node : node + 1])
-        name, hops = (
-            str(task.source.ids[int(near.nodes[node])].as_py()),
-            bisect.bisect_right(near.counts, node),
-        )
+        name, hops = source.name_of(int(near.nodes[node])), bisect.bisect_right(near.counts, node)
         rows.append(
             (NEIGHBOUR, name, telling and value and f"{telling.name}: {value}", hops, effect)
         )
-    table = pa.Table.from_pylist(
-        [dict(zip(_SCHEMA.names, row, strict=True)) for row in rows], _SCHEMA
-    )
-    return Explanation(
-        " to ".join(map(str, task.source.ids.take(ends.numpy()).to_pylist())), subject, table
-    )
+    return Explanation(" to ".join(map(source.name_of, ends.tolist())), subject, rows)
 
 
-def _best(effects: dict[int, float], top: int) -> dict[int, float]:
-    ranked = sorted((x for x in effects if abs(effects[x]) > 1e-6), key=lambda x: -abs(effects[x]))
-    return {player: effects[player] for player in ranked[:top]}
-
-
-def _value(task: Task, part: Part, rows: Tensor) -> str | None:
-    """Return the cells of ``rows`` (K,) as text, if the input is a stored column of single values."""
+def _value(task: Items, part: Part, rows: Tensor) -> str | None:
     column = None if part.column < 0 else task.plan.encoders[part.of_items].columns[part.column]
-    if column is None or column.kind in (DERIVED, "vector", "set"):
+    if column is None or column.kind == DERIVED:
         return None
-    cells = (task.source.edges if part.of_items else task.source.nodes).cells(column.name, rows)
-    if column.kind == "time":
-        cells = pa.array(
-            [None if x == torch.iinfo(torch.int64).min else x for x in cells.to_pylist()],
-            pa.timestamp("us"),
-        )
-    words = [
-        f"{x:.6g}" if isinstance(x, float) else "empty" if x is None else str(x)
-        for x in cells.to_pylist()
-    ]
-    return ", ".join(words)[:_LONGEST_VALUE]
+    source = task.view.source
+    return shown_cells(source.edges if part.of_items else source.nodes, column.name, rows)

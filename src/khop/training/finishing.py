@@ -7,38 +7,18 @@ from torch import Tensor
 
 from khop.distributed import get_num_client
 from khop.io.files import replacing
-from khop.training import attribution, metrics, plot, team
-from khop.training.blend import Blend, Candidate
+from khop.training import blend, metrics, plot, team
 from khop.training.loop import History, best_epoch
 from khop.training.page import report_page
 from khop.training.report import Clock, Report
 from khop.training.run_folder import PLOT, REPORT, RunFolder
 from khop.training.splits import SPLITS, TEST, VALIDATION
-from khop.training.tasks import Task
-
-_SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)
-
-
-def _mixed(outcomes: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
-    first, *rest = (weight * outcomes[name] for name, weight in weights.items())
-    return sum(rest, first)
-
-
-def _weights(task: Task, checked: Mapping[str, Tensor]) -> dict[str, float]:
-    if len(checked) == 1:
-        return dict.fromkeys(checked, 1.0)
-    metric = str(task.plan.options.metric)
-
-    def rank(weights: dict[str, float]) -> tuple[float, float]:
-        scores = task.scores(_mixed(checked, weights), VALIDATION)
-        return metrics.gain(metric, scores[metric]), -scores["loss"]
-
-    return max((dict(zip(checked, (share, 1 - share), strict=True)) for share in _SHARES), key=rank)
+from khop.training.task import Model, Task
 
 
 def finish(
     task: Task,
-    candidates: Mapping[str, Candidate],
+    candidates: Mapping[str, Model],
     checked: Mapping[str, Tensor],
     history: History,
     run: RunFolder,
@@ -46,12 +26,20 @@ def finish(
     report: Report,
 ) -> None:
     """With all ranks, finish a run. ``checked`` has each candidate's validation outcomes."""
-    plan, metric, weights = task.plan, str(task.plan.options.metric), _weights(task, checked)
+    plan, metric = task.plan, str(task.plan.options.metric)
     with clock("scoring"):
-        tested = {name: task.outcomes(model, TEST) for name, model in candidates.items()}
-    outcomes = {name: (checked[name], tested[name]) for name in candidates}
-    chosen = _mixed(checked, weights), _mixed(tested, weights)
-    outcomes |= {Blend.name: chosen} if sum(map(bool, weights.values())) > 1 else {}
+        weights = (
+            task.weigh(candidates, checked) if len(checked) > 1 else dict.fromkeys(checked, 1.0)
+        )
+        model, used = task.blend(candidates, weights), [x for x in weights if weights[x]]
+        tested = {name: task.outcomes(own, TEST) for name, own in candidates.items()}
+        outcomes = {name: (checked[name], tested[name]) for name in candidates}
+        if len(used) > 1:
+            outcomes[blend.NAME] = (
+                task.blended(model, checked, VALIDATION),
+                task.blended(model, tested, TEST),
+            )
+    chosen = outcomes[blend.NAME if len(used) > 1 else used[0]]
     outcomes["trivial"] = task.trivial(VALIDATION), task.trivial(TEST)
 
     def scores(both: tuple[Tensor, Tensor]) -> dict[str, float]:
@@ -70,9 +58,7 @@ def finish(
         if metrics.gain(metric, own[key]) <= metrics.gain(metric, compared["trivial"][key]):
             warnings.append(f"No model has a better validation {metric} than the trivial answer.")
         with clock("explaining"):
-            strengths = attribution.importances(
-                task, Blend(candidates, weights), task.items(VALIDATION)
-            )
+            strengths = task.importances(model)
         results: dict[str, Any] = {
             "task": plan.options.task,
             "model": plan.options.model,

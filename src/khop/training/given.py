@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from khop.core.names import DEFAULT_ETYPE
 from khop.errors import DGLError
-from khop.tables import EdgeTable, GraphFolder, NodeTable, import_tables
+from khop.tables import EdgeTable, GraphFolder, NodeTable, import_database, import_tables
 from khop.tables.graph_folder import NAME
 from khop.tables.naming import normal_name
 from khop.tables.rows import Rows
-from khop.training.encoder import DERIVED
+from khop.training.encoder import DERIVED, Encoder
 from khop.training.plan import Plan
 
 TITLE = "The graph"
@@ -20,28 +21,54 @@ _IMPORTED_AS = {"boolean": "category", "relation": "category", "label": "categor
 
 
 class Tables(NamedTuple):
-    """A table of edges, and perhaps one of nodes."""
+    """A table of edges, and perhaps tables of nodes."""
 
     edges: EdgeTable
-    nodes: NodeTable | None
+    nodes: list[NodeTable]
 
     def imported(self, out: Path, plan: Plan | None = None) -> Path:
         """Import into ``out``. With a ``plan``, columns are read as the kinds that it has."""
         edges, nodes = self
         if plan is not None:
-            kinds = [{x.name: x for x in own.columns if x.kind != DERIVED} for own in plan.encoders]
-            of_edges = {x.column: x.kind for x in plan.summaries} | {
-                x: y.kind for own in kinds[1:] for x, y in own.items()
-            }
-            edges = _with_kinds(
-                edges, of_edges | ({plan.relation: "relation"} if plan.relation else {})
-            )
-            nodes = nodes and _with_kinds(
-                nodes,
-                {x: y.kind for x, y in kinds[0].items() if y.kind != "boolean" or not y.is_numeric},
-            )
-        import_tables(out, edges, [nodes] if nodes else [], overwrite=True)
+            of_nodes, *of_items = map(_kinds_of, plan.encoders or [Encoder([])])
+            of_edges = {x.column: x.kind for x in plan.summaries} | dict(*of_items)
+            edges = _with_kinds(edges, of_edges | {plan.relation or "": "relation"})
+            nodes = [_with_kinds(table, of_nodes) for table in nodes]
+            if plan.types and edges.etype == DEFAULT_ETYPE:
+                edges = dataclasses.replace(edges, etype=(plan.types[0], "to", plan.types[-1]))
+        import_tables(out, edges, nodes, overwrite=True)
         return out
+
+
+class DatabaseTables(NamedTuple):
+    """What ``import_database`` takes."""
+
+    source: Any
+
+    def imported(self, out: Path, plan: Plan | None = None) -> Path:
+        """Import into ``out``. Tables by name get the schema that ``plan`` was made with."""
+        source, known = self.source, plan and plan.database
+        is_named = isinstance(source, Mapping) and not isinstance(source.get("tables"), Mapping)
+        if plan and known and is_named:
+            if lacking := [name for name in known.tables if name not in source]:
+                raise DGLError(f"The tables lack {lacking[0]!r}, which the run needs.")
+            tables = {}
+            for name, encoder in zip(known.tables, plan.encoders, strict=True):
+                links = {column: parent for table, column, parent in known.links if table == name}
+                kinds = {x: y for x, y in _kinds_of(encoder).items() if x not in links}
+                tables[name] = {"file": source[name], "links": links}
+                tables[name] |= {"columns": _with_kinds(NodeTable(source[name]), kinds).columns}
+                for role, columns in (("key", known.keys), ("time", known.times)):
+                    tables[name] |= {role: columns[name]} if name in columns else {}
+            source = {"tables": tables}
+        import_database(out, source, overwrite=True)
+        return out
+
+
+def _kinds_of(encoder: Encoder) -> dict[str, str]:
+    # A run of format version 1 read booleans as numbers.
+    columns = [x for x in encoder.columns if not (x.kind == "boolean" and x.is_numeric)]
+    return {column.name: column.kind for column in columns if column.kind not in (DERIVED, "set")}
 
 
 def _with_kinds(table: Any, kinds: Mapping[str, str]) -> Any:
@@ -52,9 +79,12 @@ def _with_kinds(table: Any, kinds: Mapping[str, str]) -> Any:
     return dataclasses.replace(table, columns={**wanted, **table.columns})
 
 
-def folder_or_tables(graph: Any, nodes: Any, edges: Any) -> Path | Tables | None:
-    """Return the graph that a caller's three arguments stand for, or ``None`` if they are empty."""
-    if isinstance(graph, Mapping) and "edges" in graph and {*graph} <= {"nodes", "edges"}:
+def folder_or_tables(
+    graph: Any, nodes: Any, edges: Any, is_database: bool
+) -> Path | Tables | DatabaseTables | None:
+    """Return what a caller's three arguments stand for, or ``None`` if they are empty."""
+    is_graph = isinstance(graph, Mapping) and "edges" in graph and {*graph} <= {"nodes", "edges"}
+    if is_graph and not is_database:
         if nodes is not None or edges is not None:
             raise DGLError('Give the tables in "graph", or as "nodes" and "edges", but not both.')
         graph, nodes, edges = None, graph.get("nodes"), graph["edges"]
@@ -63,6 +93,10 @@ def folder_or_tables(graph: Any, nodes: Any, edges: Any) -> Path | Tables | None
         if nodes is not None or edges is not None:
             raise DGLError(f'{graph} is a whole graph, so it takes no "nodes" or "edges".')
         return Path(graph)
+    if graph is not None and (is_database or isinstance(graph, Mapping)):
+        if nodes is not None or edges is not None:
+            raise DGLError('A database takes no "nodes" or "edges".')
+        return DatabaseTables(graph)
     if graph is not None and edges is not None:
         raise DGLError('Give the table of edges as "graph" or as "edges", but not both.')
     if (edges := graph if edges is None else edges) is None:
@@ -73,7 +107,9 @@ def folder_or_tables(graph: Any, nodes: Any, edges: Any) -> Path | Tables | None
         raise DGLError(
             'Name the tables, as in {"nodes": ..., "edges": ...}: a tuple does not tell them apart.'
         )
+    is_typed = isinstance(nodes, list) and all(isinstance(table, NodeTable) for table in nodes)
+    listed = nodes if is_typed else [] if nodes is None else [nodes]
     return Tables(
         edges if isinstance(edges, EdgeTable) else EdgeTable(edges),
-        nodes if nodes is None or isinstance(nodes, NodeTable) else NodeTable(nodes),
+        [table if isinstance(table, NodeTable) else NodeTable(table) for table in listed],
     )

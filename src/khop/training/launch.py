@@ -21,7 +21,7 @@ from khop.collectives import has_group
 from khop.distributed import exit_client, get_num_client, get_rank
 from khop.distributed.context import abandon_job, current_job
 from khop.errors import DGLError, DGLWarning
-from khop.training import planning, team
+from khop.training import resuming, team
 from khop.training.options import MOST_RANKS, Invocation, check_chosen, check_number
 from khop.training.report import Report, printable
 from khop.training.source import open_imported
@@ -51,7 +51,7 @@ def launch(
             if get_num_client() > 1 and not had_group:
                 team.join_group(device)
         elif ranks and ranks > 1:
-            planning.is_resumed(invocation)
+            resuming.is_resumed(invocation)
             stack.enter_context(_followers(invocation, ranks, device))
         report = Report() if get_rank() else stack.enter_context(display)
         _train_and_leave(invocation, device, report, stack.enter_context(_stop_on_signal(report)))

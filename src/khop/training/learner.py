@@ -9,17 +9,15 @@ from khop import rng
 from khop.distributed import DistEmbedding
 from khop.errors import DGLError
 from khop.training import first_format
-from khop.training.columns import shuffled_sample
-from khop.training.network import Network
-from khop.training.run_folder import EMBEDDINGS
-from khop.training.tasks import Task
+from khop.training.run_folder import EMBEDDINGS, WEIGHTS, RunFolder
+from khop.training.task import PIECE_ROWS, Model, Task
+from khop.training.tasks import GraphTask
 
-_PIECE_ROWS = 1 << 13
 _INITIAL_SPREAD = 0.1
 _STREAM = 3
 
 
-def load_weights(task: Task, network: Network, weights: Mapping[str, Tensor]) -> None:
+def load_weights(task: Task, network: Model, weights: Mapping[str, Tensor]) -> None:
     """Give ``network`` a run's stored ``weights``, other than the embeddings."""
     own = {name: value for name, value in weights.items() if name != EMBEDDINGS}
     try:
@@ -29,45 +27,66 @@ def load_weights(task: Task, network: Network, weights: Mapping[str, Tensor]) ->
 
 
 class Learner:
-    """All ranks build it together.
-
-    Attributes:
-        embeddings: A trained row for each node, if the options ask for one.
-    """
+    """A task's network, which all ranks build together."""
 
     def __init__(self, task: Task) -> None:
-        self.task, self.options, view = task, task.plan.options, task.view
+        self.task, self.options = task, task.plan.options
         torch.manual_seed(self.options.seed)
         self.network = task.new_network()
-        if task.plan.is_rich:
-            self.network.mixer.calibrate(view.read(shuffled_sample(task.source.rows)).numbers)
         task.calibrate(self.network)
-        self.embeddings = self._new_embeddings() if self.options.embeddings else None
-        if (table := self.embeddings) is not None:
-            view.learnt = lambda nodes: table(nodes, view.device)
 
-    def start_from(self, weights: Mapping[str, Tensor], places: Tensor) -> None:
-        """With all ranks, take the weights of a run in which the nodes had ``places`` (N,), or -1."""
-        load_weights(self.task, self.network, weights)
-        if self.embeddings is not None:
-            for nodes in self.task.source.own_nodes(_PIECE_ROWS):
-                known = nodes[places[nodes] >= 0]
-                self.embeddings.weight[known] = weights[EMBEDDINGS][places[known]]
-            self.task.source.shared.barrier()
+    def start_from(self, run: RunFolder) -> None:
+        """With all ranks, take the weights of an earlier run."""
+        load_weights(self.task, self.network, run.tensors(WEIGHTS))
 
     def weights(self) -> dict[str, Tensor]:
-        """Return all that was learnt. Embeddings (N, hidden) are in the order of the table."""
-        weights = {name: value.cpu() for name, value in self.network.state_dict().items()}
-        if self.embeddings is not None:
-            weights[EMBEDDINGS] = self.embeddings.weight[self.task.source.in_table_order]
-        return weights
+        """Return all that was learnt."""
+        return {name: value.cpu() for name, value in self.network.state_dict().items()}
 
-    def _new_embeddings(self) -> DistEmbedding:
-        source, width = self.task.source, self.options.hidden
+    def keep(self, weights: Mapping[str, Tensor]) -> None:
+        """End training, with what ``weights`` once returned."""
+        load_weights(self.task, self.network, weights)
+
+
+class EmbeddingLearner(Learner):
+    """Also learns ``embeddings`` (N, hidden), which it stores in the order of the table."""
+
+    task: GraphTask
+    embeddings: DistEmbedding
+
+    def __init__(self, task: GraphTask) -> None:
+        super().__init__(task)
+        source, width = task.source, self.options.hidden
         table = DistEmbedding(source.num_nodes, width, part_policy=source.shared.ndata.policy)
         key = rng.derive_key(0, self.options.seed, _STREAM)
-        for nodes in source.own_nodes(_PIECE_ROWS):
+        for nodes in source.own_nodes(PIECE_ROWS):
             draws = rng.random_uniform(key, source.rows[nodes, None], torch.arange(width))
             table.weight[nodes] = (2 * draws.float() - 1) * _INITIAL_SPREAD
         source.shared.barrier()
-        return table
+        self.embeddings, task.view.learnt = table, lambda nodes: table(nodes, task.device)
+
+    def start_from(self, run: RunFolder) -> None:
+        """With all ranks, take the weights of an earlier run, and the rows of its nodes."""
+        super().start_from(run)
+        source, rows = self.task.source, run.tensors(WEIGHTS)[EMBEDDINGS]
+        places = run.places_of(source)
+        for nodes in source.own_nodes(PIECE_ROWS):
+            known = nodes[places[nodes] >= 0]
+            self.embeddings.weight[known] = rows[places[known]]
+        source.shared.barrier()
+
+    def weights(self) -> dict[str, Tensor]:
+        """Return all that was learnt."""
+        rows = self.embeddings.weight[self.task.source.in_table_order]
+        return super().weights() | {EMBEDDINGS: rows}
+
+    def keep(self, weights: Mapping[str, Tensor]) -> None:
+        """End training, with what ``weights`` once returned."""
+        super().keep(weights)
+        self.task.view.use_embeddings(weights[EMBEDDINGS], self.task.source.rows)
+
+
+def new_learner(task: Task) -> Learner:
+    """With all ranks, return the learner that a task's options ask for."""
+    has_embeddings = isinstance(task, GraphTask) and task.plan.options.embeddings
+    return EmbeddingLearner(task) if has_embeddings else Learner(task)  # type: ignore[arg-type]

@@ -14,7 +14,7 @@ from khop.distributed import get_num_client, get_rank, load_checkpoint, save_che
 from khop.distributed.optim import SparseAdam
 from khop.errors import DGLError, DGLWarning
 from khop.training import first_format, metrics, team
-from khop.training.learner import Learner, load_weights
+from khop.training.learner import EmbeddingLearner, Learner, load_weights
 from khop.training.report import Clock, Report
 from khop.training.resident import ResidentEmbedding
 from khop.training.run_folder import WEIGHTS, RunFolder
@@ -66,8 +66,8 @@ class Loop:
         self._rates = [(dense, options.learning_rate)]
         self._state: dict[str, Any] = {"network": None, "optimizer": None, "loader": self._loader}
         self._state |= {"history": [], "sums": [0.0, 0.0], "seconds": {}}
-        if learner.embeddings is not None:
-            rate = options.learning_rate * task.embedding_speedup
+        if isinstance(learner, EmbeddingLearner):
+            rate = options.learning_rate * learner.task.embedding_speedup
             sparse: Any = SparseAdam([learner.embeddings], rate)
             self._rates.append((sparse, rate))
             self._state |= {"embeddings": learner.embeddings, "embedding_optimizer": sparse}
@@ -79,17 +79,14 @@ class Loop:
             )
         self._state |= {"network": network, "optimizer": dense}
         self._own_rows = None
-        if learner.embeddings is not None:
+        if isinstance(learner, EmbeddingLearner):
             # Several ranks share one table, which must stay with its owners.
-            if get_num_client() == 1 and task.view.device.type != "cpu":
-                self._own_rows = ResidentEmbedding.if_room(
-                    learner.embeddings, sparse, task.view.device
-                )
-            task.view.learnt = self._own_rows or task.view.learnt
+            if get_num_client() == 1 and task.device.type != "cpu":
+                self._own_rows = ResidentEmbedding.if_room(learner.embeddings, sparse, task.device)
+            view = learner.task.view
+            view.learnt = self._own_rows or view.learnt
             self._optimizers.append(self._own_rows or sparse)
-        self._loss = torch.tensor(
-            self._state["sums"][0], dtype=torch.float64, device=task.view.device
-        )
+        self._loss = torch.tensor(self._state["sums"][0], dtype=torch.float64, device=task.device)
         self.history: list[dict[str, float]] = self._state["history"]
         for activity, seconds in self._state["seconds"].items():
             clock.seconds[activity] += seconds

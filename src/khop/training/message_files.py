@@ -1,17 +1,10 @@
-"""Derive the graph of messages, and keep it for later runs and predictions.
-
-It stands in ``.khop-messages`` in the graph's folder, under a hash of all that it was made from.
-Those files can be deleted at any time when nothing is running.
-"""
+"""Derive the graph of messages, and keep it for later runs and predictions."""
 
 import contextlib
 import dataclasses
 import hashlib
 import itertools
 import json
-import os
-import secrets
-import shutil
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -24,21 +17,21 @@ from torch import Tensor
 from khop import rng
 from khop.core.frame import Scheme
 from khop.distributed.context import current_job
+from khop.errors import DGLError
 from khop.io.claims import writing
 from khop.partition.arrays import save_array
 from khop.partition.folder import FolderWriter, PartEdges
 from khop.partition.layout import Entity
 from khop.structure import Relation
-from khop.training.columns import places_in
+from khop.training import kept
+from khop.training.columns import as_numbers, places_in
 from khop.training.source import Source
-from khop.training.splits import TEST, TRAIN, VALIDATION
+from khop.training.splits import TEST, TRAIN, VALIDATION, cuts_by_time
 from khop.training.summaries import Summary, summarise
 
 NAME, HELD_OUT = "messages", "held_out.npy"
 TYPE, IS_LINK, PAIR = "type", "is_link", "pair"
-KEPT = ".khop-messages"
 _VERSION = 1
-_MOST_KEPT = 4
 _VALIDATION_SHARE, _TEST_SHARE = 0.05, 0.1
 # Past this many edges the shares shrink: more held-out links would only take time.
 _FULL_SHARE_EDGES = 400_000
@@ -54,6 +47,8 @@ class Recipe(NamedTuple):
             than one for each ordered pair of nodes. Any other relation counts as an empty one.
         has_links: Store ``IS_LINK``, and as ``PAIR`` the ascending ``receiver * N + sender``.
         seed: Hold links out, by this seed. By default all are kept.
+        at, cuts: Or by this edge column of times: for validation from one cut, and for testing from
+            the other. Only a link that is new then is held out.
     """
 
     relation: str | None
@@ -61,6 +56,8 @@ class Recipe(NamedTuple):
     summaries: list[Summary]
     has_links: bool = False
     seed: int | None = None
+    at: str | None = None
+    cuts: list[float] | None = None
 
     @property
     def is_typed(self) -> bool:
@@ -99,7 +96,7 @@ class _Ranks:
 
 def kept_messages(source: Source, recipe: Recipe, spare: Path) -> Path:
     """Return the folder of the messages, which are derived if nobody has done so."""
-    ranks, beside = _Ranks(source), (source.path / KEPT).resolve()
+    ranks, beside = _Ranks(source), (source.path / kept.FOLDER).resolve()
     places = ranks.gather(lambda: [socket.gethostname(), str(beside), source.is_all_here])
     is_common = all(place == [*places[0][:2], True] for place in places)
     digest = hashlib.sha256(json.dumps([_VERSION, source.digest, source.bounds, recipe]).encode())
@@ -107,12 +104,11 @@ def kept_messages(source: Source, recipe: Recipe, spare: Path) -> Path:
     name = digest.hexdigest()[:24]
 
     def find() -> tuple[bool, bool]:
-        is_open = os.access(beside if beside.exists() else beside.parent, os.W_OK)
-        is_beside = is_common and (is_open or (beside / name).exists())
-        return is_beside, ((beside if is_beside else spare / KEPT) / name).exists()
+        is_beside = is_common and kept.can_keep(beside, name)
+        return is_beside, ((beside if is_beside else spare / kept.FOLDER) / name).exists()
 
     is_beside, exists = ranks.first(find)
-    folder = (beside if is_beside else spare / KEPT) / name
+    folder = (beside if is_beside else spare / kept.FOLDER) / name
     if not exists:
         _write(source, recipe, folder, ranks)
     return folder
@@ -135,9 +131,6 @@ def _write(source: Source, recipe: Recipe, folder: Path, ranks: _Ranks) -> None:
     ]
     nodes, edges = Entity(source.bounds, schemes[0]), Entity(bounds, schemes[1])
     layout = dataclasses.replace(source.folder.layout, name=NAME, nodes=(nodes,), edges=(edges,))
-    # Under a name of its own, since another run may be deriving the same.
-    draft = folder.with_name(f"draft-{ranks.first(lambda: secrets.token_hex(8))}")
-    writer = FolderWriter(draft, layout)
 
     def write_own() -> None:
         writer.join(root)
@@ -153,28 +146,14 @@ def _write(source: Source, recipe: Recipe, folder: Path, ranks: _Ranks) -> None:
             path = writer.folder(number, "part_graph") / HELD_OUT
             save_array(path, part.held_out.shape, torch.int64, [part.held_out])
 
-    with contextlib.ExitStack() as cleanup:
-        if ranks.is_first:
-            cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
+    with contextlib.ExitStack() as drafting:
+        draft = ranks.first(lambda: drafting.enter_context(kept.drafted(folder)).name)
+        writer = FolderWriter(folder.with_name(draft), layout)
         with contextlib.ExitStack() as stack:
             root = ranks.first(lambda: stack.enter_context(writer).root_name)
             ranks.gather(writing(folder.parent.parent)(write_own))
             ranks.first(writer.commit)
-        ranks.first(lambda: _put_in_place(draft, folder))
-
-
-def _put_in_place(draft: Path, folder: Path) -> None:
-    try:
-        draft.rename(folder)
-    except OSError:
-        if not folder.exists():
-            raise
-    with contextlib.suppress(OSError):  # Another run may be tidying up too.
-        kept = sorted(folder.parent.iterdir(), key=lambda path: path.stat().st_mtime)
-        for path in kept[:-_MOST_KEPT]:
-            # A draft may be in use, unless it is a day older than the newest folder.
-            if "draft" not in path.name or path.stat().st_mtime < kept[-1].stat().st_mtime - 86_400:
-                shutil.rmtree(path)
+        ranks.first(drafting.close)
 
 
 def _derive(source: Source, recipe: Recipe, part: int) -> _Part:
@@ -189,10 +168,8 @@ def _derive(source: Source, recipe: Recipe, part: int) -> _Part:
 def _assemble(source: Source, recipe: Recipe, start: int, stop: int, edges: Tensor) -> _Part:
     """Return the messages into some nodes, from their edges' sources, ends and ids (3, K)."""
     size, forward_types = source.num_nodes, recipe.num_types // 2
-    splits = _splits(source, recipe.seed, edges[:2].T)
-    is_held_out = (splits != TRAIN) & (start <= edges[1]) & (edges[1] < stop)
-    held_out = torch.cat([edges[:2, is_held_out].T, splits[is_held_out, None]], 1)
-    held_out = torch.from_numpy(np.unique(held_out.numpy(), axis=0))
+    splits = _splits(source, recipe, edges)
+    held_out = _held_out(edges, splits, size, (start <= edges[1]) & (edges[1] < stop))
     src, dst, eids = edges if recipe.seed is None else edges[:, splits == TRAIN]
     enters, leaves = ((start <= end) & (end < stop) for end in (dst, src))
     pairs = torch.cat([(dst * size + src)[enters], (src * size + dst)[leaves]])
@@ -225,16 +202,37 @@ def _sorted(pairs: Tensor, types: Tensor, num_types: int, size: int) -> tuple[Te
     return keys // num_types, (keys % num_types).int()
 
 
-def _splits(source: Source, seed: int | None, ends: Tensor) -> Tensor:
-    """Return the split (M,) of pairs (M, 2), whatever their direction and numbering."""
-    splits = torch.full((len(ends),), TRAIN)
-    if seed is not None:
-        low, high = source.rows[ends].aminmax(dim=1)
-        draws = rng.random_uniform(rng.derive_key(0, seed, _STREAM), low, high)
+def _held_out(edges: Tensor, splits: Tensor, size: int, is_own: Tensor) -> Tensor:
+    """Return the source, destination and first split (H, 3) of own links that training lacks."""
+    if not splits.any():
+        return edges.new_zeros(0, 3)
+    pairs, splits = _sorted((edges[0] * size + edges[1])[is_own], splits[is_own], TEST + 1, size)
+    is_new = _starts_run(pairs) & (splits != TRAIN)
+    return torch.stack([pairs[is_new] // size, pairs[is_new] % size, splits[is_new]], 1)
+
+
+def _splits(source: Source, recipe: Recipe, edges: Tensor) -> Tensor:
+    """Return the split (M,) of edges (3, M). By chance, both directions share one."""
+    splits = torch.full(edges.shape[1:], TRAIN, dtype=torch.int32)
+    if recipe.cuts is not None:
+        times = as_numbers(source.edges.columns[str(recipe.at)][edges[2]]).double()
+        return (times >= torch.tensor(recipe.cuts, dtype=torch.float64)).sum(1).int()
+    if recipe.seed is not None:
+        low, high = source.rows[edges[:2]].aminmax(dim=0)
+        draws = rng.random_uniform(rng.derive_key(0, recipe.seed, _STREAM), low, high)
         draws *= max(source.edges.count / _FULL_SHARE_EDGES, 1)
         splits[draws < _VALIDATION_SHARE + _TEST_SHARE] = TEST
         splits[draws < _VALIDATION_SHARE] = VALIDATION
     return splits
+
+
+def time_cuts(source: Source, at: str) -> list[float]:
+    """Return the times from which edges are for validation and for testing: a tenth each."""
+    times = as_numbers(source.edges.columns[at][torch.arange(source.edges.count)])[:, 0].double()
+    share = _TEST_SHARE / max(source.edges.count / _FULL_SHARE_EDGES, 1)
+    if (cuts := cuts_by_time(times[~times.isnan()], share, share)) is None:
+        raise DGLError(f"The column {at!r} has too few distinct times to split by. See --ignore.")
+    return cuts.tolist()
 
 
 def _starts_run(values: Tensor) -> Tensor:

@@ -129,7 +129,11 @@ def spans(ascending: Tensor, starts: Tensor, stops: Tensor) -> tuple[Tensor, Ten
     Returns the range (X,) that each falls in, and its place (X,).
     """
     firsts = torch.searchsorted(ascending, starts)
-    counts = torch.searchsorted(ascending, stops) - firsts
+    return ranges(firsts, torch.searchsorted(ascending, stops) - firsts)
+
+
+def ranges(firsts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Count ``counts`` (K,) up from ``firsts`` (K,). Return each number's range, and itself (X,)."""
     owners = torch.repeat_interleave(counts)
     return owners, (firsts - (counts.cumsum(0) - counts))[owners] + torch.arange(len(owners))
 

@@ -1,7 +1,7 @@
 """Scores of predictions. One that is undefined, such as an AUC without positives, is NaN."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -12,6 +12,11 @@ LOWER_IS_BETTER = ("mae", "rmse")
 def gain(metric: str, score: float) -> float:
     """Return ``score`` with its sign such that more is better."""
     return -math.inf if math.isnan(score) else -score if metric in LOWER_IS_BETTER else score
+
+
+def rank(metric: str, scores: Mapping[str, float]) -> tuple[float, float]:
+    """Return what is greater for better ``scores``: ``metric``, and then their "loss"."""
+    return gain(metric, scores[metric]), -scores["loss"]
 
 
 def thresholds(scores: Tensor, is_positive: Tensor) -> tuple[Tensor, Tensor]:

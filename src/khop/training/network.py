@@ -65,12 +65,15 @@ def bags(
     return autograd.spmm(members, "mul", "sum", table, own.view(-1, 1))
 
 
-class _FeedForward(nn.Sequential):
+class FeedForward(nn.Sequential):
+    """Adds to rows (K, width) what two layers make of them."""
+
     def __init__(self, width: int, dropout: float) -> None:
         widen, narrow = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
         super().__init__(nn.LayerNorm(width), widen, nn.ReLU(), narrow, nn.Dropout(dropout))
 
     def forward(self, h: Tensor) -> Tensor:
+        """Apply the block."""
         return h + super().forward(h)
 
 
@@ -94,7 +97,7 @@ class Mixer(nn.Module):
         self.binned = nn.Linear(count * bins, shape.hidden, bias=False) if bins > 2 else None
         if self.binned is not None:
             self.register_buffer("knots", torch.zeros(bins + 1, count))
-        self.then = _FeedForward(shape.hidden, shape.dropout) if shape.is_rich else nn.Identity()
+        self.then = FeedForward(shape.hidden, shape.dropout) if shape.is_rich else nn.Identity()
 
     def calibrate(self, numbers: Tensor) -> None:
         """Put the bins at the quantiles of a sample (K, F)."""
@@ -146,7 +149,7 @@ class Layer(nn.Module):
             bases = ("basis", _MOST_BASES) if shape.num_types > _MOST_BASES else (None, None)
             self.conv = RelGraphConv(width, width, shape.num_types, *bases)
         self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(shape.dropout)
-        self.then = _FeedForward(width, shape.dropout) if shape.is_rich else nn.Identity()
+        self.then = FeedForward(width, shape.dropout) if shape.is_rich else nn.Identity()
 
     def forward(self, block: DGLGraph, h: Tensor, shown: Tensor | None = None) -> Tensor:
         """Apply the layer. ``shown`` (num_src, W) is sent too, but no node sees its own."""

@@ -1,7 +1,7 @@
 """What a user chooses about a run."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,8 @@ from typing import Any
 from khop.errors import DGLError
 
 HEADS = 4
+BASELINES = ("trees", "popularity", "knn", "linear")
+LINK_METRICS = ("mrr", "recall", "precision", "ndcg")
 MOST_RANKS = 256
 # Their meaning does not depend on what was learnt so far, so a resumed run may change them.
 CHANGEABLE = ("epochs", "patience")
@@ -20,13 +22,15 @@ _RANGES = {
     "learning_rate": (1e-9, 10),
     "epochs": (1, 10**9),
     "patience": (1, 10**9),
+    "top": (1, 10**9),
+    "days": (1e-6, 10**5),
     "seed": (0, 2**63 - 1),
 }
 _CHOICES = {
     "task": ("node", "edge", "link"),
-    "model": ("auto", "sage", "gat", "rgcn", "trees"),
+    "model": ("auto", "sage", "gat", "rgcn", *BASELINES),
     "label_kind": ("class", "number", "tags"),
-    "metric": ("accuracy", "auc", "average_precision", "f1", "mae", "rmse", "mrr"),
+    "metric": ("accuracy", "auc", "average_precision", "f1", "mae", "rmse", *LINK_METRICS),
 }
 _OF_THE_NETWORK = ("embeddings", "hidden", "layers", "fanout", "batch_size", "learning_rate")
 
@@ -41,6 +45,12 @@ class Options:
     label_kind: str | None = None
     split: str | None = None
     metric: str | None = None
+    of: str | None = None
+    src: str | None = None
+    at: str | None = None
+    until: str | None = None
+    days: float | None = None
+    top: int = 10
     unlabelled: list[str] = field(default_factory=list)
     use: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
@@ -78,10 +88,17 @@ def check_number(name: str, value: Any, least: float, most: float) -> None:
 
 def check_chosen(chosen: Mapping[str, Any]) -> None:
     """Raise unless a user's own choices fit together."""
-    if Options(**chosen).model == "trees":
+    if (model := Options(**chosen).model) in BASELINES:
         for name in (*_OF_THE_NETWORK, *CHANGEABLE):
             if name in chosen:
-                raise DGLError(f"{flag(name)} is for a network, but --model is trees.")
+                raise DGLError(f"{flag(name)} is for a network, but --model is {model}.")
+
+
+def refuse(chosen: Mapping[str, Any], names: Sequence[str], owner: str) -> None:
+    """Raise if one of the options ``names`` is chosen, which belong to ``owner``."""
+    for name in names:
+        if chosen.get(name) not in (None, False, []):
+            raise DGLError(f"{flag(name)} belongs to {owner}.")
 
 
 def flag(name: str) -> str:
@@ -93,7 +110,7 @@ def flag(name: str) -> str:
 class Invocation:
     """One call of ``khop train``. ``chosen`` has the ``Options`` that the user gave.
 
-    ``title`` is what messages call the graph, if not by its path.
+    ``title`` is what messages call the graph, if not by its path. ``targets`` is a table.
     """
 
     graph: Path
@@ -105,3 +122,4 @@ class Invocation:
     device: str | None = None
     start_from: Path | None = None
     title: str | None = None
+    targets: Any = None

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
+from torch import Tensor
 
 from khop.distributed import get_num_client
 from khop.errors import DGLError
@@ -55,6 +56,11 @@ def write_table(path: Path, pieces: Iterable[Any], raw_text: bool) -> int:
             writer.write_table(table)
             count += len(table)
     return count
+
+
+def embedding_columns(rows: Tensor) -> dict[str, Any]:
+    """Return ``rows`` (K, W) as the output's columns."""
+    return {f"embedding_{at}": row for at, row in enumerate(rows.T.contiguous().cpu().numpy())}
 
 
 def _without_formulas(table: pa.Table) -> pa.Table:

@@ -42,7 +42,7 @@ def report_page(aim: str, metrics: Mapping[str, Any], pictures: Mapping[str, byt
         if name.startswith("test_") or name == f"validation_{metric}"
     ]
     sizes = ", ".join(f"{count:,} {split}" for split, count in metrics["split_sizes"].items())
-    used = " and ".join(f"{weight:.0%} {name}" for name, weight in weights.items() if weight)
+    used = " and ".join(f"{weight:.3g} times {name}" for name, weight in weights.items() if weight)
     parts = [_HEAD, _element("title", f"Predicting {aim}"), _element("h1", f"Predicting {aim}")]
     parts.append(
         _element("p", f"Rows: {sizes}. By the validation {metric}, the run answers with {used}.")

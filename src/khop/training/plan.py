@@ -12,6 +12,34 @@ from khop.training.summaries import Summary
 
 
 @dataclasses.dataclass(frozen=True)
+class Relations:
+    """What a run on a database reads of it.
+
+    Attributes:
+        tables: Their names, in the order of the plan's encoders. The targets' comes first.
+        keys, times: By table, the columns of its key and of its rows' times, if it has them.
+        dates: By table, the columns whose age is an input.
+        links: Each a table, its column, and the table that this names.
+        windows: The spans of time that rows are counted over, in microseconds.
+        periods: The lengths of the cycles, such as a year, in which a target's place is an input.
+        reads_lag: Targets lie past ``--until``, and by how much is an input.
+        is_dated_by_rows: A target's time is that of its own row.
+        examples: A hash of the targets that it was trained on.
+    """
+
+    tables: list[str]
+    keys: dict[str, str]
+    times: dict[str, str]
+    dates: dict[str, list[str]]
+    links: list[list[str]]
+    windows: list[int]
+    periods: list[int]
+    reads_lag: bool
+    is_dated_by_rows: bool
+    examples: str
+
+
+@dataclasses.dataclass(frozen=True)
 class Plan:
     """What a run trains: on which graph, known by its ``digest``, how, and from which inputs.
 
@@ -20,8 +48,11 @@ class Plan:
         is_whole: Each step sees all neighbours, which alone is done on the whole graph.
         is_rich, bins: See ``Shape``.
         reads_known: The labels of training rows are inputs for other rows.
-        relation, relations: The column of the relations and their names, if messages tell them apart.
-        encoders: Of the nodes, and of the edges if those are predicted.
+        baselines: The names of the other candidates.
+        types, end: The types of nodes, if they are named, and the one that has the label.
+        relation, relations: The column of the relations and their names, if messages have types.
+        cuts: For links that are split by time, when validation and testing begin.
+        encoders: Of the nodes, and of the edges if those are predicted. Or of each table.
         left_out: Why each other column is no input.
         first_columns: The inputs as format version 1 lists them, if the run began in that.
     """
@@ -35,6 +66,11 @@ class Plan:
     is_rich: bool = False
     bins: int = 0
     reads_known: bool = False
+    baselines: list[str] = dataclasses.field(default_factory=list)
+    types: list[str] = dataclasses.field(default_factory=list)
+    end: int = 0
+    cuts: list[float] | None = None
+    database: Relations | None = None
     relation: str | None = None
     relations: list[str] | None = None
     summaries: list[Summary] = dataclasses.field(default_factory=list)
@@ -45,8 +81,10 @@ class Plan:
 
     def recipe(self, is_training: bool) -> Recipe:
         """Return what the messages are made with. Without a label, links are held out instead."""
-        seed = self.options.seed if is_training and self.label is None else None
-        return Recipe(self.relation, self.relations, self.summaries, self.label is None, seed)
+        recipe = Recipe(self.relation, self.relations, self.summaries, self.label is None)
+        if self.label is not None or not is_training:
+            return recipe
+        return recipe._replace(seed=self.options.seed, at=self.options.at, cuts=self.cuts)
 
     def input_columns(self) -> list[str]:
         """List the stored columns that the models read."""

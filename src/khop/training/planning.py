@@ -1,70 +1,64 @@
-"""From what the user asked for to a task with its plan: fresh, resumed, or going on from a run."""
+"""From what the user asked for to a task on a graph: fresh, resumed, or going on from a run."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from khop.distributed import get_num_client
 from khop.errors import DGLError
+from khop.runtime.limits import fits_in_memory
 from khop.tables.naming import normal_name
-from khop.training import choosing, first_format
+from khop.training import choosing, first_format, team
 from khop.training.columns import as_words, shuffled_sample
-from khop.training.encoder import DERIVED, Encoder, fit_column, fit_numbers
+from khop.training.defaults import layer_of, trees_for, usual_batch_size, with_task
+from khop.training.encoder import DERIVED, Encoder, fit_encoder, fit_numbers
+from khop.training.flattening import TYPE_COLUMN, open_source
 from khop.training.loop import WHOLE_BATCHES
+from khop.training.message_files import time_cuts
 from khop.training.messages import MessageGraph
-from khop.training.options import CHANGEABLE, Invocation, Options, flag
+from khop.training.options import BASELINES, LINK_METRICS, Invocation, Options, refuse
 from khop.training.plan import Plan
-from khop.training.report import listed
+from khop.training.ranking import baselines
+from khop.training.resuming import check_same
 from khop.training.run_folder import NODES, WEIGHTS, RunFolder
-from khop.training.source import Side, Source
-from khop.training.splits import TRAIN, UNLABELLED, looks_like_split
+from khop.training.source import Source
+from khop.training.splits import TRAIN, UNLABELLED
 from khop.training.summaries import BETWEEN, DEGREE, DIRECTED_DEGREES, EdgesBetween
 from khop.training.targets import Targets, choose_metric, read_targets
-from khop.training.tasks import TASKS, Task
+from khop.training.tasks import TASKS, GraphTask
 from khop.training.view import View
 
-_STEPS_PER_EPOCH, _SMALLEST_BATCH = 32, 16
 # A graph within all of these is trained on whole.
 _MOST_WHOLE_NODES, _MOST_WHOLE_EDGES, _MOST_WHOLE_ITEMS = 50_000, 3_000_000, 200_000
 _MOST_KNOWN_OUTPUTS = 64
 _MOST_BINS, _ROWS_PER_BIN = 24, 200
-# What a run that goes on from another may choose anew.
-_FREE = (*CHANGEABLE, "split", "metric", "fanout", "batch_size", "learning_rate", "seed")
+# A node's inputs, their four aggregates, the tables of the hop before, and room for the rest.
+_TREE_BYTES_PER_INPUT = 4 * (5 + 5) * 2
 
 
-class Start(NamedTuple):
-    """The ``weights`` of an earlier run, in which the nodes had ``places`` (N,), or -1."""
-
-    weights: dict[str, Tensor]
-    places: Tensor
-
-
-def is_resumed(invocation: Invocation) -> bool:
-    """Say whether an earlier run goes on. Raise if anything would be overwritten unasked."""
-    run = RunFolder(invocation.out)
-    if invocation.resume and invocation.overwrite:
-        raise DGLError("Give either --resume or --overwrite.")
-    if invocation.start_from and invocation.start_from.resolve() == run.path.resolve():
-        raise DGLError("--start-from must name another run than --out.")
-    if not run.exists():
-        run.check_free()
-        return False
-    if not (invocation.resume or invocation.overwrite):
-        raise DGLError(f"{run.path} already holds a run. Pass --resume, or --overwrite.")
-    run.plan()
-    return invocation.resume
+def planned_task(
+    invocation: Invocation, earlier: Plan | None, is_resumed: bool, device: torch.device
+) -> GraphTask:
+    """With all ranks, return the task, which takes over from the ``earlier`` plan if there is one."""
+    given = {**invocation.chosen, "targets": invocation.targets is not None}
+    refuse(given, ("targets", "until", "days"), "a label in a database. See `khop import --schema`")
+    options = earlier.options if earlier else Options(**invocation.chosen)
+    source = open_source(invocation.graph, options, True, invocation.title, invocation.out)
+    if earlier is None:
+        return _fresh_task(invocation, source, device)
+    return (_resumed_task if is_resumed else _continued_task)(invocation, earlier, source, device)
 
 
-def fresh_task(invocation: Invocation, source: Source, device: torch.device) -> Task:
-    """With all ranks, choose the task, the label and the inputs that the user has left open."""
-    options = _with_task(Options(**invocation.chosen), source)
-    choosing.check_named(source, options)
+def _fresh_task(invocation: Invocation, source: Source, device: torch.device) -> GraphTask:
+    """Choose the task, the label and the inputs that the user has left open."""
+    options = with_task(invocation.chosen, source)
+    known = [*source.nodes.kinds, *source.edges.kinds, *options.ignore * bool(options.of)]
+    choosing.check_named(source.title, [*map(normal_name, known)], options)
     labelled = TASKS[str(options.task)].labelled(source)
     targets = labelled and read_targets(*labelled, options, None)
-    options = dataclasses.replace(options, metric=_metric(targets, options))
+    options = dataclasses.replace(options, metric=_metric(targets, options, source))
     on_nodes, on_edges = (
         targets if labelled and labelled[0] is x else None for x in (source.nodes, source.edges)
     )
@@ -78,9 +72,7 @@ def fresh_task(invocation: Invocation, source: Source, device: torch.device) -> 
             [x for x in summaries if x.column in chosen[1].forms],
             chosen[1].left_out,
         )
-    layer = {"auto": "rgcn" if source.relation else "sage", "trees": None}.get(
-        options.model, options.model
-    )
+    layer = layer_of(options.model, "rgcn" if source.relation else "sage")
     names = source.relation and as_words(source.edges.names(source.relation)).to_pylist()
     plan = Plan(invocation.graph, source.digest, options, targets and targets.label, layer)
     plan = dataclasses.replace(
@@ -89,13 +81,17 @@ def fresh_task(invocation: Invocation, source: Source, device: torch.device) -> 
         relation=source.relation if layer == "rgcn" else None,
         relations=names or [] if layer == "rgcn" else None,
         summaries=summaries,
+        types=[kind.name for kind in source.types],
+        end=int(len(source.types) > 1 and options.label in source.types[1].columns),
+        cuts=time_cuts(source, options.at) if options.at else None,
         left_out=chosen[0].left_out | left_out,
     )
     messages = MessageGraph(source, plan.recipe(True), invocation.out)
     sides = zip((source.nodes, source.edges), chosen, samples, strict=False)
-    encoders = [_fitted(side, own.forms, sample, options) for side, own, sample in sides]
-    if options.text_encoder and not any(x.sentence_model for x in encoders):
-        raise DGLError("--text-encoder has no text to read. Name a column of text with --text.")
+    encoders = [
+        fit_encoder(side, own.forms, sample, options.text_encoder) for side, own, sample in sides
+    ]
+    choosing.check_text(encoders, options)
     if options.embeddings is None:
         options = dataclasses.replace(options, embeddings=_wants_embeddings(plan, encoders[0]))
     derived = zip(
@@ -105,19 +101,16 @@ def fresh_task(invocation: Invocation, source: Source, device: torch.device) -> 
     if on_edges:
         encoders[1].columns.append(fit_numbers(BETWEEN, DERIVED, EdgesBetween(source), samples[1]))
     plan = dataclasses.replace(plan, options=options, encoders=encoders)
+    plan = dataclasses.replace(plan, baselines=_baselines(plan, source))
     return _sized(_task(plan, messages, targets, invocation, device), invocation, is_new=True)
 
 
-def resumed_task(invocation: Invocation, source: Source, device: torch.device) -> Task:
-    """With all ranks, return the stored task, with what may change in it."""
+def _resumed_task(
+    invocation: Invocation, plan: Plan, source: Source, device: torch.device
+) -> GraphTask:
     run = RunFolder(invocation.out)
-    plan = run.plan()
-    if plan.digest != source.digest:
-        raise DGLError(
-            f"{source.title} does not hold the graph that this run was trained on. To train on with "
-            "it, name the run with --start-from, and another --out."
-        )
-    plan = _changed(_complete(run, plan, source, invocation.out), invocation, CHANGEABLE)
+    check_same(plan.digest == source.digest, source.title, "graph")
+    plan = _complete(run, plan, source, invocation.out)
     labelled = TASKS[str(plan.options.task)].labelled(source)
     targets = labelled and read_targets(*labelled, plan.options, plan.label)
     if targets is not None and run.has(NODES) and labelled and labelled[0] is source.nodes:
@@ -127,18 +120,15 @@ def resumed_task(invocation: Invocation, source: Source, device: torch.device) -
     )
 
 
-def continued_task(invocation: Invocation, source: Source, device: torch.device) -> Task:
-    """With all ranks, return the task of the run ``start_from`` on this graph."""
+def _continued_task(
+    invocation: Invocation, plan: Plan, source: Source, device: torch.device
+) -> GraphTask:
     run = RunFolder(Path(str(invocation.start_from)))
-    if not (plan := run.plan()).layer:
-        raise DGLError(f"{run.path} has only trees, which cannot go on. Train anew instead.")
     if not plan.encoders and plan.digest != source.digest:
         raise DGLError(f"{run.path} is of format version 1. Call it once with --resume first.")
     plan = _complete(run, plan, source, invocation.out)
-    plan = dataclasses.replace(
-        plan, digest=source.digest, options=dataclasses.replace(plan.options, batch_size=None)
-    )
-    plan = _changed(plan, invocation, _FREE)
+    cuts = time_cuts(source, source.edges.find(plan.options.at)) if plan.options.at else None
+    plan = dataclasses.replace(plan, digest=source.digest, cuts=cuts)
     labelled, targets, options = TASKS[str(plan.options.task)].labelled(source), None, plan.options
     if labelled:
         split = options.split and labelled[0].find(options.split)
@@ -148,23 +138,13 @@ def continued_task(invocation: Invocation, source: Source, device: torch.device)
         targets = read_targets(*labelled, options, plan.label)
         if split is None and labelled[0] is source.nodes and run.has(NODES):
             targets = _with_earlier_splits(
-                targets, run.tensors(NODES)["split"], _places(run, source)
+                targets, run.tensors(NODES)["split"], run.places_of(source)
             )
     plan = dataclasses.replace(
-        plan, options=dataclasses.replace(options, metric=_metric(targets, options))
+        plan, options=dataclasses.replace(options, metric=_metric(targets, options, source))
     )
     messages = MessageGraph(source, plan.recipe(True), invocation.out)
     return _sized(_task(plan, messages, targets, invocation, device), invocation, is_new=False)
-
-
-def start_of(invocation: Invocation, source: Source) -> Start | None:
-    """With all ranks, return what the network starts from, if not from nothing."""
-    run = invocation.start_from and RunFolder(invocation.start_from)
-    return run and Start(run.tensors(WEIGHTS), _places(run, source))
-
-
-def _places(run: RunFolder, source: Source) -> Tensor:
-    return source.rows if run.plan().digest == source.digest else source.places_among(run.ids())
 
 
 def _with_earlier_splits(targets: Targets, earlier: Tensor, places: Tensor) -> Targets:
@@ -182,24 +162,13 @@ def _complete(run: RunFolder, plan: Plan, source: Source, spare: Path) -> Plan:
     )
 
 
-def _changed(plan: Plan, invocation: Invocation, free: tuple[str, ...]) -> Plan:
-    chosen: dict[str, Any] = dict(invocation.chosen)
-    chosen |= {name: normal_name(chosen[name]) for name in ("label", "split") if name in chosen}
-    for name, value in chosen.items():
-        if name not in free and value != (stored := getattr(plan.options, name)):
-            raise DGLError(f"The run began with {flag(name)} {stored}, which cannot be {value}.")
-    return dataclasses.replace(
-        plan, graph=invocation.graph, options=dataclasses.replace(plan.options, **chosen)
-    )
-
-
 def _task(
     plan: Plan,
     messages: MessageGraph,
     targets: Targets | None,
     invocation: Invocation,
     device: torch.device,
-) -> Task:
+) -> GraphTask:
     view = View(messages, plan.encoders[0], device)
     # Cooperation is for sharing the work of fetching, which a copy at each rank would not need.
     if not (invocation.cooperative and get_num_client() > 1):
@@ -209,7 +178,7 @@ def _task(
     return task
 
 
-def _sized(task: Task, invocation: Invocation, is_new: bool) -> Task:
+def _sized(task: GraphTask, invocation: Invocation, is_new: bool) -> GraphTask:
     """Choose between the whole graph and mini-batches, and their size."""
     plan, count = task.plan, task.counts[TRAIN]
     is_whole = (
@@ -219,7 +188,7 @@ def _sized(task: Task, invocation: Invocation, is_new: bool) -> Task:
         and task.view.messages.num_edges <= _MOST_WHOLE_EDGES
         and count <= _MOST_WHOLE_ITEMS
     )
-    usual = min(max(count // _STEPS_PER_EPOCH, _SMALLEST_BATCH), task.largest_batch)
+    usual = usual_batch_size(count, task.largest_batch)
     size = plan.options.batch_size or (-(-count // WHOLE_BATCHES) if is_whole else usual)
     options = dataclasses.replace(plan.options, batch_size=size)
     task.plan = dataclasses.replace(plan, options=options, is_whole=is_whole)
@@ -229,60 +198,31 @@ def _sized(task: Task, invocation: Invocation, is_new: bool) -> Task:
     return task
 
 
-def _fitted(side: Side, forms: dict[str, str], sample: Tensor, options: Options) -> Encoder:
-    columns = [
-        fit_column(side, name, form, sample, options.text_encoder) for name, form in forms.items()
-    ]
-    has_sentences = any(column.is_numeric and column.kind == "category" for column in columns)
-    return Encoder(columns, options.text_encoder if has_sentences else None)
-
-
 def _wants_embeddings(plan: Plan, encoder: Encoder) -> bool:
-    has_vectors = any(column.kind in ("vector", "set") for column in encoder.columns)
-    return bool(plan.layer) and not has_vectors and (plan.label is None or not encoder.columns)
+    kinds = [column.kind for column in encoder.columns if column.name != TYPE_COLUMN]
+    has_vectors = bool({"vector", "set"} & {*kinds})
+    return bool(plan.layer) and not has_vectors and (plan.label is None or not kinds)
 
 
-def _metric(targets: Targets | None, options: Options) -> str:
+def _metric(targets: Targets | None, options: Options, source: Source) -> str:
     if targets is not None:
         return choose_metric(targets, options.metric)
-    if options.metric not in (None, "mrr"):
-        raise DGLError("For links, --metric is mrr.")
-    return "mrr"
+    if options.metric not in (None, *LINK_METRICS):
+        raise DGLError(f"For links, --metric is one of {', '.join(LINK_METRICS)}.")
+    return options.metric or ("ndcg" if options.at or len(source.types) > 1 else "mrr")
 
 
-def _with_task(options: Options, source: Source) -> Options:
-    """Return the options with their task, label and split, where the graph tells those."""
-    sides = {"node": source.nodes, "edge": source.edges}
-    found = {
-        task: next(
-            (
-                x
-                for x, kind in side.kinds.items()
-                if (x == normal_name(options.label) if options.label else kind == "label")
-            ),
-            None,
-        )
-        for task, side in sides.items()
-    }
-    task = options.task or next((x for x in sides if found[x]), "node" if options.label else "link")
-    if task == "link":
-        for name in ("label", "label_kind", "split", "unlabelled"):
-            if getattr(options, name):
-                raise DGLError(
-                    f"{flag(name)} belongs to the node task or the edge task, which need a label."
-                )
-        if options.model == "trees":
-            raise DGLError("--model trees needs a label.")
-        return dataclasses.replace(options, task=task)
-    side = sides[task]
-    label = side.find(options.label) if options.label else found[task]
-    if label is None:
-        raise DGLError(
-            f"The {task} task needs a --label column; the {task}s' columns: {listed(list(side.kinds), 30)}."
-        )
-    barred = {label, *map(normal_name, (*options.ignore, *options.use))}
-    likely = [name for name in side.kinds if name not in barred and looks_like_split(side, name)]
-    split = side.find(options.split) if options.split else likely[0] if len(likely) == 1 else None
-    if split == label:
-        raise DGLError(f"The column {label!r} cannot be both the label and the split.")
-    return dataclasses.replace(options, task=task, label=label, split=split)
+def _baselines(plan: Plan, source: Source) -> list[str]:
+    model = plan.options.model
+    if plan.label is not None:
+        width = min(len(plan.encoders[0].number_owners), 256) + 16
+        fits = fits_in_memory(_TREE_BYTES_PER_INPUT * width * source.num_nodes)
+        return trees_for(plan.label, model, team.from_first("planning", lambda: fits))
+    if model != "auto":
+        return [model] * (model in BASELINES)
+    names = [baselines.POPULARITY, *[baselines.RECENT] * bool(plan.cuts)]
+    names += [baselines.KNN, baselines.LINEAR]
+    if len(source.types) < 2:
+        # A link that is held out by chance takes the one back with it.
+        names += [baselines.COMMON, *[baselines.BACK] * bool(plan.cuts)]
+    return names

@@ -90,7 +90,7 @@ def explanation(
     with _drawing(file := io.BytesIO(), 12, 5) as figure:
         bars, star = figure.subplots(1, 2)
         names = [
-            x["name"] + ("" if x["kind"] == "column" else ", of the neighbours") for x in columns
+            x["name"] + ", of the neighbours" * x["kind"].startswith("neighbours") for x in columns
         ]
         _bars(bars, names, [x["effect"] for x in columns], "Columns")
         most = max((abs(x["effect"]) for x in nodes), default=1)

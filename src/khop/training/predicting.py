@@ -1,50 +1,66 @@
 """A stored run, applied to its own graph or to any later one, in one process."""
 
 import tempfile
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import torch
+from torch import Tensor
 
-from khop.errors import DGLError, DGLWarning
+from khop.errors import DGLError
 from khop.training import first_format
-from khop.training.blend import Blend, Candidate
-from khop.training.explain import Explanation, explain
-from khop.training.growing import stored_trees
-from khop.training.learner import load_weights
+from khop.training.explanation import Explanation
+from khop.training.flattening import open_source
 from khop.training.messages import MessageGraph
+from khop.training.options import refuse
+from khop.training.output import embedding_columns
 from khop.training.plan import Plan
-from khop.training.report import Report
+from khop.training.relational.predicting import RowPredictor
+from khop.training.report import Report, listed
 from khop.training.run_folder import EMBEDDINGS, NODES, WEIGHTS, RunFolder
 from khop.training.source import Source
 from khop.training.splits import UNLABELLED
+from khop.training.stored import StoredModels, check_usable
 from khop.training.targets import read_targets
-from khop.training.tasks import TASKS, Wanted
-from khop.training.tasks.base import PIECE_ROWS, Pieces
+from khop.training.task import PIECE_ROWS, Pieces, Wanted
+from khop.training.tasks import TASKS
 from khop.training.view import View
 
 
+def open_predictor(
+    run: RunFolder, graph: Path | None, device: torch.device, title: str | None = None
+) -> "Predictor | RowPredictor":
+    """Return the run in ``run`` on the folder ``graph``, by default its own."""
+    plan = run.plan()
+    if graph is None and not plan.graph.exists():
+        raise DGLError(f"The run's graph is no longer at {plan.graph}. Say where with --graph.")
+    check_usable(run)
+    return (RowPredictor if plan.database else Predictor)(run, graph or plan.graph, device, title)
+
+
+def _refuse_times(**given: Any) -> None:
+    named = {name: value is not None for name, value in given.items()}
+    refuse(named, [*given], "a run on a label in a database")
+
+
 class Predictor:
-    """The run in ``run`` on the graph folder ``graph``, by default its own."""
+    """The run in ``run`` on the graph in the folder ``graph``."""
 
     def __init__(
-        self, run: RunFolder, graph: Path | None, device: torch.device, title: str | None = None
+        self, run: RunFolder, graph: Path, device: torch.device, title: str | None
     ) -> None:
-        plan, metrics = run.plan(), run.metrics()
-        if graph is None and not plan.graph.exists():
-            raise DGLError(f"The run's graph is no longer at {plan.graph}. Say where with --graph.")
-        source = Source(graph or plan.graph, False, title)
-        if metrics is None and not run.has(WEIGHTS):
-            raise DGLError(f"{run.path} has not finished an epoch. Go on with --resume.")
-        if metrics is None:
-            warnings.warn(
-                f"{run.path} is unfinished; its best epoch so far is used.", DGLWarning, 1
-            )
+        plan = run.plan()
         weights = run.tensors(WEIGHTS) if plan.layer else {}
         # For the messages of a graph whose folder cannot be written to.
         self._spare = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        source = open_source(graph, plan.options, False, title, Path(self._spare.name))
+        if [kind.name for kind in source.types] != plan.types:
+            raise DGLError(
+                f"{source.title} has the types of nodes {listed([x.name for x in source.types])}, "
+                f"but the run was trained on {listed(plan.types)}."
+            )
         if plan.encoders:
             nodes, ids = run.tensors(NODES), run.ids
         else:
@@ -57,18 +73,8 @@ class Predictor:
         places = source.rows if source.digest == plan.digest else source.places_among(ids())
         view.remember(nodes["known"], weights.get(EMBEDDINGS), places)
         self._splits = nodes["split"][places].masked_fill_(places < 0, UNLABELLED)
-        self.task = task = TASKS[str(plan.options.task)](plan, view)
-        self._network, shares = None, (metrics or {}).get("weights") or {str(plan.layer): 1.0}
-        candidates: dict[str, Candidate] = (
-            {"trees": stored_trees(task, run)} if shares.get("trees") else {}
-        )
-        if plan.layer:
-            with torch.random.fork_rng([]):
-                self._network = candidates[plan.layer] = task.new_network()
-            load_weights(task, self._network, weights)
-        self._model = (
-            Blend(candidates, shares) if len(candidates) > 1 else next(iter(candidates.values()))
-        )
+        self.task = TASKS[str(plan.options.task)](plan, view)
+        self._models = StoredModels(self.task, run, weights)
 
     def _from_first_format(self, plan: Plan, source: Source, weights: Any) -> tuple[Plan, Any, Any]:
         """Such a run left its names, ids and splits in its graph."""
@@ -87,31 +93,33 @@ class Predictor:
         if plan.label is not None:
             splits = read_targets(source.nodes, source.rows, plan.options, plan.label).splits[order]
         nodes = {"split": splits, "known": torch.zeros(source.num_nodes, 0)}
-        return plan, nodes, lambda: source.ids.take(order.numpy())
+        return plan, nodes, lambda: source.ids.words.take(order.numpy())
 
     def predictions(self, wanted: Wanted, report: Report) -> Pieces:
         """Yield the output's columns, in at least one piece."""
+        _refuse_times(targets=wanted.targets, until=wanted.until)
         report.progress("Passing messages")
-        return self.task.predictions(self._model, wanted, self._splits, report)
+        return self.task.predictions(self._models.blend, wanted, self._splits, report)
 
-    def embeddings(self, ids: Sequence[Any] | None) -> Iterator[dict[str, Any]]:
-        """Yield the id and the network's last row for the nodes ``ids``, or for all."""
-        if self._network is None:
-            raise DGLError("This run has only trees, which give no embeddings.")
-        source = self.task.source
-        nodes = source.in_table_order if ids is None else source.find_nodes(ids)
-        rows_of = self._network.represent(
-            self.task.reach_of(None if ids is None else nodes, self._network.hops)
-        )
-        return (
-            {"id": source.ids.take(some.numpy())}
-            | {
-                f"embedding_{at}": row
-                for at, row in enumerate(rows_of(some).T.contiguous().cpu().numpy())
-            }
-            for some in nodes.split(8 * PIECE_ROWS)
-        )
+    def embeddings(self, wanted: Wanted) -> Iterator[dict[str, Any]]:
+        """Yield the id and the network's last row for the wanted nodes, after their type if any."""
+        _refuse_times(targets=wanted.targets, until=wanted.until)
+        network, source, end = self._models.needed_network(), self.task.source, self.task.plan.end
+        near = None if wanted.ids is None else source.find_nodes(wanted.ids, end)
+        rows_of = network.represent(self.task.reach_of(near, network.hops))
 
-    def explanation(self, id_: Any, top: int) -> Explanation:
+        def columns(nodes: Tensor, end: int) -> dict[str, Any]:
+            named = {"id": source.ids_of(nodes, end)}
+            if len(source.types) > 1:
+                kind = pa.repeat(source.types[end].name, len(nodes))
+                named = {"type": kind, "id": named["id"].cast(pa.large_string())}
+            return named | embedding_columns(rows_of(nodes))
+
+        ends = range(len(source.types) or 1)
+        groups = {x: source.nodes_at(x) for x in ends} if near is None else {end: near}
+        return (columns(some, x) for x in groups for some in groups[x].split(8 * PIECE_ROWS))
+
+    def explanation(self, id_: Any, top: int, at: Any, until: Any) -> Explanation:
         """Explain the prediction for a node, or for a pair of ids. Of parallel edges, the first."""
-        return explain(self.task, self._model, self.task.find([id_])[:1], top)
+        _refuse_times(at=at, until=until)
+        return self.task.explanation(self._models.blend, self.task.find([id_])[:1], top)

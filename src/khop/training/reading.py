@@ -11,6 +11,7 @@ from torch import Tensor
 
 from khop.errors import DGLError
 from khop.storage import Feature
+from khop.tables.cells import guess_kind
 from khop.training import text
 from khop.training.columns import as_numbers, as_words, places_in
 from khop.training.encoder import DERIVED, NAMES, NUMBERS, TEXT, Column, Encoder
@@ -24,18 +25,13 @@ _Read = Callable[[Tensor], Tensor]
 def check_column(side: Side, name: str, kind: str, width: int | None = None) -> None:
     """Raise unless ``side`` has a column that a run was trained on, and of the same kind."""
     if name not in side.kinds:
-        raise DGLError(f"{side.title} lacks the {side.what} column {name!r}, which the run needs.")
+        raise DGLError(f"{side.title} lacks the {side.called(name)}, which the run needs.")
     found, size = side.kinds[name], math.prod(side.columns[name].shape[1:])
+    start = f"{side.title} has the {side.called(name)}"
     if found != kind and not (found in _NAMED and kind in _NAMED):
-        raise DGLError(
-            f"The {side.what} column {name!r} of {side.title} is of the kind {found}, but the run "
-            f"was trained on the kind {kind}."
-        )
+        raise DGLError(f"{start} as a {found}, but the run was trained on it as a {kind}.")
     if width not in (None, size):
-        raise DGLError(
-            f"The {side.what} column {name!r} of {side.title} has {size} numbers in a row, but the "
-            f"run was trained on {width}."
-        )
+        raise DGLError(f"{start} with {size} numbers a row, but the run was trained on {width}.")
 
 
 class _ByName:
@@ -111,6 +107,16 @@ def _raw_reader(encoder: Encoder, place: int, side: Side) -> _Read:
         return table.__getitem__
     if column.form == NAMES:
         places = places_in(column.vocabulary, names)
+        if (
+            len(places) > 1
+            and (places < 0).all()
+            and _are_numbers(names)
+            and not _are_numbers(column.vocabulary)
+        ):
+            raise DGLError(
+                f"{side.title} has numbers in the {side.called(column.name)}, but the run was "
+                f"trained on names such as {column.vocabulary[0]!r}."
+            )
         tokens = (places + first).where(places >= 0, 0).int()
         return lambda ids: _fitted(tokens[table[ids].long()], column.width)
     if column.form == TEXT:
@@ -121,6 +127,10 @@ def _raw_reader(encoder: Encoder, place: int, side: Side) -> _Read:
         work = functools.partial(text.sentence_vectors, str(encoder.sentence_model))
         rows = _ByName(as_words(names), work, torch.full((column.width,), math.nan))
     return lambda ids: rows[table[ids].long()]
+
+
+def _are_numbers(words: Any) -> bool:
+    return guess_kind(as_words(words)) in ("number", None)
 
 
 def _fitted(tokens: Tensor, width: int) -> Tensor:

@@ -18,30 +18,21 @@ from khop.distributed import get_num_client
 from khop.errors import DGLError, DGLWarning
 from khop.io.files import PathLike
 from khop.tables.graph_folder import NAME
-from khop.training import planning, team
-from khop.training.explain import Explanation
-from khop.training.given import TITLE, Tables, folder_or_tables
+from khop.training import resuming, team
+from khop.training.explanation import Explanation
+from khop.training.given import TITLE, DatabaseTables, Tables, folder_or_tables
 from khop.training.launch import launch
 from khop.training.options import Invocation, Options, check_chosen, check_number
-from khop.training.predicting import Predictor
+from khop.training.predicting import open_predictor
 from khop.training.report import Report, printable
 from khop.training.run_folder import RunFolder
-from khop.training.tasks import Wanted
+from khop.training.task import Wanted
 
 __all__ = ["Explanation", "Run", "fit", "load"]
 
 _LISTS = ("unlabelled", "use", "ignore", "text")
 _SWITCHES = ("resume", "overwrite", "cooperative")
-_ARGUMENTS = (
-    *Options.__annotations__,
-    "out",
-    "ranks",
-    "device",
-    "start_from",
-    "graph",
-    "pairs",
-    "top",
-)
+_ARGUMENTS = (*Options.__annotations__, *"out ranks device start_from graph pairs targets".split())  # noqa: SIM905
 _FLAG = re.compile(r"(?<![\w'\"/-])--([a-z-]+)")
 _TABLES = "tables"
 
@@ -94,8 +85,8 @@ class Run:
     def __init__(self, path: PathLike, device: str | None = None) -> None:
         self.path, self._device = Path(path), team.choose_device(device)
         self._folder, self._scratch = RunFolder(self.path), list[Any]()
-        self._latest: tuple[Any, Predictor] | None = None
-        self._folder.plan()
+        self._latest: tuple[Any, Any] | None = None
+        self._is_database = self._folder.plan().options.of is not None
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -114,6 +105,8 @@ class Run:
         edges: Any = None,
         top: int | None = None,
         pairs: Any = None,
+        targets: Any = None,
+        until: Any = None,
     ) -> pa.Table:
         """Return the predictions, a row for each node or edge, or ``top`` rows for each node's links.
 
@@ -122,48 +115,64 @@ class Run:
                 Just their neighbourhoods are read.
             top: For links, how many new ones each node gets; by default 10.
             pairs: For links, a table or a list of (source, target) pairs to score instead.
+            targets: For a database, a table of keys and times. By default all rows, at present.
+            until: For a database, hide every row after this time.
         """
         with self._opened(graph, nodes, edges) as predictor:
             if top is not None:
                 check_number("top", top, 1, 10**9)
-            wanted = Wanted(None if ids is None else _as_list(ids), pairs, top)
+            wanted = Wanted(None if ids is None else _as_list(ids), pairs, top, targets, until)
             return pa.concat_tables(map(pa.table, predictor.predictions(wanted, Report())))
 
     def embed(
-        self, graph: Any = None, *, ids: Any = None, nodes: Any = None, edges: Any = None
+        self,
+        graph: Any = None,
+        *,
+        ids: Any = None,
+        nodes: Any = None,
+        edges: Any = None,
+        targets: Any = None,
+        until: Any = None,
     ) -> pa.Table:
         """Return the network's vector of each node: ``id``, then ``embedding_0`` and so on."""
         with self._opened(graph, nodes, edges) as predictor:
-            return pa.concat_tables(
-                map(pa.table, predictor.embeddings(None if ids is None else _as_list(ids)))
-            )
+            wanted = Wanted(None if ids is None else _as_list(ids), None, None, targets, until)
+            return pa.concat_tables(map(pa.table, predictor.embeddings(wanted)))
 
     def explain(
-        self, id: Any, graph: Any = None, *, top: int = 10, nodes: Any = None, edges: Any = None
+        self,
+        id: Any,
+        graph: Any = None,
+        *,
+        top: int = 10,
+        nodes: Any = None,
+        edges: Any = None,
+        at: Any = None,
+        until: Any = None,
     ) -> Explanation:
         """Return the ``top`` columns and neighbours behind the prediction for one node.
 
-        For an edge or a link, ``id`` is a pair (source, target).
+        For an edge or a link, ``id`` is a pair (source, target). For a database, ``at`` is the
+        target's time.
         """
         with self._opened(graph, nodes, edges) as predictor:
             check_number("top", top, 1, 10**9)
-            return predictor.explanation(id, top)
+            return predictor.explanation(id, top, at, until)
 
     @contextlib.contextmanager
-    def _opened(self, graph: Any, nodes: Any, edges: Any) -> Iterator[Predictor]:
+    def _opened(self, graph: Any, nodes: Any, edges: Any) -> Iterator[Any]:
         with _in_the_callers_terms(), contextlib.ExitStack() as stack:
-            given = folder_or_tables(graph, nodes, edges)
-            if isinstance(given, Tables):
-                folder = Path(
-                    stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            given = folder_or_tables(graph, nodes, edges, self._is_database)
+            if not (given is None or isinstance(given, Path)):
+                scratch = stack.enter_context(
+                    tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
                 )
-                yield Predictor(
-                    self._folder, given.imported(folder, self._folder.plan()), self._device, TITLE
-                )
+                folder = given.imported(Path(scratch), self._folder.plan())
+                yield open_predictor(self._folder, folder, self._device, TITLE)
                 return
             key = given and (given.resolve(), (given / f"{NAME}.json").stat().st_mtime_ns)
             if self._latest is None or self._latest[0] != key:
-                self._latest = key, Predictor(self._folder, given, self._device)
+                self._latest = key, open_predictor(self._folder, given, self._device)
             yield self._latest[1]
 
 
@@ -186,6 +195,7 @@ def fit(
     *,
     nodes: Any = None,
     edges: Any = None,
+    targets: Any = None,
     out: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -199,10 +209,11 @@ def fit(
     """Train a model to predict a label of nodes or of edges, or else links.
 
     Args:
-        graph: A folder that ``khop import`` or ``khop partition`` wrote, a table of edges, or a dict
-            with "nodes" and "edges".
+        graph: A folder that ``khop import`` or ``khop partition`` wrote, a table of edges, or a
+            dict with "nodes" and "edges". With ``of``, also what ``import_database`` takes.
         nodes: A table with a row for each node: a file, a data frame or a ``khop.tables.NodeTable``.
         edges: Likewise a row for each edge, if ``graph`` is not given.
+        targets: For a database, a table with the key of the table ``of``, labels and times.
         out: The run's folder. Tables are imported into it. By default a temporary one, which lasts
             as long as the result.
         resume: Go on with the run in ``out``.
@@ -215,7 +226,7 @@ def fit(
         options: The flags of ``khop train``: ``label``, ``label_kind``, ``split``, ``metric``,
             ``task``, ``model``, ``unlabelled``, ``use``, ``ignore``, ``text``, ``text_encoder``,
             ``embeddings``, ``hidden``, ``layers``, ``fanout``, ``batch_size``, ``learning_rate``,
-            ``epochs``, ``patience`` and ``seed``.
+            ``epochs``, ``patience``, ``seed``, ``top``, ``of``, ``src``, ``at``, ``until``, ``days``.
 
     Example:
         >>> import pyarrow
@@ -226,18 +237,28 @@ def fit(
         ['id', 'prediction', 'label', 'split']
     """
     with _in_the_callers_terms():
-        chosen, given = _chosen(options), folder_or_tables(graph, nodes, edges)
+        chosen = _chosen(options)
+        given = folder_or_tables(graph, nodes, edges, "of" in chosen)
         if given is None:
             raise DGLError('Give a "graph", or a table of "edges".')
         scratch = [tempfile.TemporaryDirectory(ignore_cleanup_errors=True)] if out is None else []
-        if get_num_client() > 1 and (out is None or isinstance(given, Tables)):
+        if get_num_client() > 1 and (out is None or not isinstance(given, Path)):
             raise DGLError('Under torchrun, all ranks need one graph folder and one "out".')
         folder = Path(scratch[0].name if out is None else out)
         earlier = (
             start_from.path if isinstance(start_from, Run) else start_from and Path(start_from)
         )
         invocation = Invocation(
-            folder, folder, chosen, resume, overwrite, cooperative, device, earlier or None
+            folder,
+            folder,
+            chosen,
+            resume,
+            overwrite,
+            cooperative,
+            device,
+            earlier or None,
+            None,
+            targets,
         )
         with _own_generators(), _graph_of(given, invocation) as invocation:
             launch(invocation, ranks, contextlib.nullcontext(_Printing() if verbose else Report()))
@@ -252,13 +273,15 @@ def _chosen(options: dict[str, Any]) -> dict[str, Any]:
             f"fit() takes no {unknown[0]!r}. Its options: {', '.join(Options.__annotations__)}."
         )
     chosen = {
-        name: value.item() if hasattr(value, "item") and name not in _LISTS else value
+        name: value.item() if hasattr(value, "item") and name not in (*_LISTS, "until") else value
         for name, value in options.items()
         if value is not None
     }
     chosen |= {name: [*map(str, _as_list(chosen[name]))] for name in _LISTS if name in chosen}
     chosen |= {
-        name: str(chosen[name]) for name in ("label", "split", "text_encoder") if name in chosen
+        name: str(chosen[name])
+        for name in ("label", "split", "text_encoder", "of", "src", "at", "until")
+        if name in chosen
     }
     check_chosen(chosen)
     return chosen
@@ -278,13 +301,15 @@ def _own_generators() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _graph_of(given: Path | Tables, invocation: Invocation) -> Iterator[Invocation]:
+def _graph_of(
+    given: Path | Tables | DatabaseTables, invocation: Invocation
+) -> Iterator[Invocation]:
     """Yield the invocation with its graph. Tables are imported beside any that the run still needs."""
-    if not isinstance(given, Tables):
+    if isinstance(given, Path):
         yield dataclasses.replace(invocation, graph=given)
         return
     run, home = RunFolder(invocation.out), invocation.out / _TABLES
-    planning.is_resumed(invocation)
+    resuming.is_resumed(invocation)
     with run.claimed():
         home.mkdir(exist_ok=True)
         earlier = invocation.start_from and RunFolder(invocation.start_from).plan()

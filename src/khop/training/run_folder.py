@@ -22,7 +22,7 @@ from khop.partition.layout import field
 from khop.training.encoder import Encoder
 from khop.training.labels import label_from_json
 from khop.training.options import Options
-from khop.training.plan import Plan
+from khop.training.plan import Plan, Relations
 from khop.training.source import Source
 from khop.training.summaries import Summary
 
@@ -30,8 +30,9 @@ MANIFEST, METRICS, PLOT, REPORT = "run.json", "metrics.json", "curves.png", "rep
 WEIGHTS, TREES, NODES = "weights.safetensors", "trees.safetensors", "nodes.safetensors"
 EMBEDDINGS = "node_embeddings"
 _ENCODERS, _IDS, _CHECKPOINT = "encoders.json", "ids", "checkpoint"
+_SETTINGS, _SPLITS = "baselines.json", "splits.parquet"
 _RESULTS = (METRICS, PLOT, REPORT)
-_LEARNT = (WEIGHTS, TREES, NODES, _IDS, _CHECKPOINT)
+_LEARNT = (WEIGHTS, TREES, NODES, _IDS, _CHECKPOINT, _SETTINGS, _SPLITS)
 _VERSION = 2
 
 
@@ -76,6 +77,7 @@ class RunFolder:
         self._write_json(_ENCODERS, {"encoders": encoders}, None)
         manifest = {name: value for name, value in _fields(plan).items() if name != "encoders"}
         manifest |= {"graph": path.as_posix(), "options": _fields(plan.options)}
+        manifest["database"] = plan.database and _fields(plan.database)
         self._write_json(MANIFEST, manifest | {"label": plan.label and plan.label.to_json()})
 
     def plan(self) -> Plan:
@@ -93,6 +95,7 @@ class RunFolder:
                 stored["first_columns"] = stored.pop("columns")
                 return Plan(**stored, layer=stored["options"].model)
             stored["label"] = stored["label"] and label_from_json(stored["label"])
+            stored["database"] = stored["database"] and Relations(**stored["database"])
             stored["summaries"] = [Summary(*summary) for summary in stored["summaries"]]
         with self._reading(_ENCODERS) as path:
             encoders = field(json.loads(path.read_bytes()), "encoders", list)
@@ -124,6 +127,30 @@ class RunFolder:
         with self._reading(_IDS) as path:
             parts = [pa.parquet.read_table(file) for file in path.glob("*.parquet")]
             return pa.concat_tables(parts).sort_by("row")["id"].combine_chunks()
+
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        """Store the setting of each of the link task's baselines."""
+        self._write_json(_SETTINGS, {"settings": settings})
+
+    def settings(self) -> dict[str, Any]:
+        """Read what ``write_settings`` stored."""
+        with self._reading(_SETTINGS) as path:
+            return dict(field(json.loads(path.read_bytes()), "settings", dict))
+
+    def write_splits(self, table: pa.Table) -> None:
+        """Store the id, the time and the split of a database's targets."""
+        with replacing(self.path / _SPLITS) as file:
+            pa.parquet.write_table(table, file)
+
+    def splits(self) -> pa.Table:
+        """Read what ``write_splits`` stored."""
+        with self._reading(_SPLITS) as path:
+            return pa.parquet.read_table(path, columns=["id", "time", "split"])
+
+    def places_of(self, source: Source) -> Tensor:
+        """With all ranks, return each node's place (N,) in the run's tables, or -1 if it is new."""
+        is_own = self.plan().digest == source.digest
+        return source.rows if is_own else source.places_among(self.ids())
 
     def finish(self, metrics: dict[str, Any]) -> None:
         """Store the results. A score that is undefined becomes null."""

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -57,11 +57,11 @@ class _Joined:
         return rows
 
 
-def mapped_columns(folder: Folder, of_edges: bool) -> dict[str, Rows]:
+def mapped_columns(folder: Folder, of_edges: bool, type_id: int = 0) -> dict[str, Rows]:
     """Map the columns of all parts, which must be on this host."""
-    parts = [folder.features(part, of_edges, 0) for part in range(folder.layout.num_parts)]
+    parts = [folder.features(part, of_edges, type_id) for part in range(folder.layout.num_parts)]
     if len(parts) == 1:
-        return parts[0]
+        return dict(parts[0])
     return {name: _Joined([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -80,13 +80,15 @@ class Side:
         self.what, self.title, self.count, self.kinds = what, title, count, kinds
         self.columns, self._categories = columns, functools.cache(categories)
 
+    def called(self, name: str) -> str:
+        """Return what messages call a column."""
+        return f"{self.what} column {name!r}".lstrip()
+
     def find(self, name: str) -> str:
         """Return the stored name of a column, which must exist."""
         if normal_name(name) not in self.kinds:
             known = listed(list(self.kinds), 30)
-            raise DGLError(
-                f"{self.title} has no {self.what} column {name!r}; its columns: {known}."
-            )
+            raise DGLError(f"{self.title} has no {self.called(name)}; its columns: {known}.")
         return normal_name(name)
 
     def names(self, column: str) -> pa.Array | None:
@@ -104,6 +106,46 @@ class Side:
             cells if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(cells, values.shape[1])
         )
 
+    def cells_or_gaps(self, column: str, ids: Tensor) -> pa.Array:
+        """Do as ``cells``, but for a column that is not there, return nulls."""
+        return self.cells(column, ids) if column in self.kinds else pa.nulls(len(ids), pa.string())
+
+
+class Ids:
+    """The distinct ids ``words`` (N,) of a table's rows, and a way to find them."""
+
+    def __init__(self, words: pa.Array) -> None:
+        self.words = words
+
+    @functools.cached_property
+    def _ascending(self) -> np.ndarray:
+        return pc.sort_indices(self.words).to_numpy()
+
+    def places(self, ids: Sequence[str]) -> Tensor:
+        """Return the place (K,) of each of ``ids``, or -1."""
+        if len(ids) <= _MOST_SEARCHED and len(self.words):
+            return torch.tensor([*map(self._search, ids)], dtype=torch.int64)
+        found = pc.index_in(pa.array(ids, pa.large_string()), self.words.cast(pa.large_string()))
+        return torch.tensor(found.fill_null(-1).to_numpy()).long()
+
+    def _search(self, word: str) -> int:
+        wanted: Any = word
+        if pa.types.is_integer(self.words.type):
+            wanted = int(word) if re.fullmatch(r"-?[0-9]{1,19}", word) else 0
+        at = bisect.bisect_left(self._ascending, wanted, key=lambda x: self.words[x].as_py())
+        place = int(self._ascending[min(at, len(self.words) - 1)])
+        return place if str(self.words[place].as_py()) == word else -1
+
+
+class NodeType(NamedTuple):
+    """The ``count`` nodes from ``start`` on, whose stored ids begin with the type's number."""
+
+    name: str
+    start: int
+    count: int  # type: ignore[assignment]
+    has_integer_ids: bool
+    columns: list[str]
+
 
 class Source:
     """A graph folder or its parts. With ``is_shared``, all ranks open it together.
@@ -114,17 +156,20 @@ class Source:
         relation: The edge column that names the relations, if there is one.
         own_parts: The parts that this process serves.
         rows: Each node's row (N,) in its table, which no partition changes.
+        types: If ``flattening`` made it of a graph with ``digest``: its one or two types of nodes.
     """
 
-    def __init__(self, path: Path, is_shared: bool, title: str | None = None) -> None:
-        self.path, self.title = path, title or str(path)
+    def __init__(
+        self,
+        path: Path,
+        is_shared: bool,
+        title: str | None = None,
+        types: Sequence[NodeType] = (),
+        digest: str | None = None,
+    ) -> None:
+        self.path, self.title, self.types = path, title or str(path), types
         self.stored, kinds = open_imported(path)
-        if len(kinds.nodes) > 1 or len(kinds.edges) > 1:
-            raise DGLError(
-                f"{self.title} has several types of nodes or edges, but training takes one of each. "
-                "Name the relations in a column, and import that as the relation."
-            )
-        self.digest, self.folder = kinds.digest, self.stored._folder
+        self.digest, self.folder = digest or kinds.digest, self.stored._folder
         self.relation = next((x for x, kind in kinds.edges[0].items() if kind == "relation"), None)
         (nodes,), (edges,) = self.folder.layout.nodes, self.folder.layout.edges
         self.num_nodes, self.bounds = nodes.total, nodes.bounds
@@ -182,35 +227,49 @@ class Source:
         return torch.empty_like(self.rows).scatter_(0, self.rows, torch.arange(self.num_nodes))
 
     @functools.cached_property
-    def ids(self) -> pa.Array:
-        """Each node's id (N,) in the user's tables. All parts must be on this host."""
-        return self.stored.node_ids()
+    def ids(self) -> Ids:
+        """Each node's stored id. All parts must be on this host."""
+        return Ids(self.stored.node_ids())
 
-    @functools.cached_property
-    def _ascending(self) -> np.ndarray:
-        return pc.sort_indices(self.ids).to_numpy()
+    def _type_at(self, end: int) -> int:
+        return min(end, len(self.types) - 1)
 
-    def find_nodes(self, ids: Sequence[Any]) -> Tensor:
-        """Return the nodes (K,) that the user's ``ids`` stand for."""
-        words = [str(word) for word in ids]
-        if len(words) > _MOST_SEARCHED:
-            found = pc.index_in(
-                pa.array(words, pa.large_string()), self.ids.cast(pa.large_string())
-            )
-            nodes = found.fill_null(-1).to_pylist()
-        else:
-            nodes = [self._search(word) for word in words]
-        if -1 in nodes:
-            raise DGLError(f"{self.title} has no node {words[nodes.index(-1)]!r}.")
-        return torch.tensor(nodes, dtype=torch.int64)
+    def span(self, end: int) -> range:
+        """Return the nodes that can be sources, for ``end`` 0, or else targets."""
+        if not self.types:
+            return range(self.num_nodes)
+        kind = self.types[self._type_at(end)]
+        return range(kind.start, kind.start + kind.count)
 
-    def _search(self, word: str) -> int:
-        wanted: Any = word
-        if pa.types.is_integer(self.ids.type):
-            wanted = int(word) if re.fullmatch(r"-?[0-9]{1,19}", word) else 0
-        place = bisect.bisect_left(self._ascending, wanted, key=lambda at: self.ids[at].as_py())
-        node = int(self._ascending[min(place, self.num_nodes - 1)])
-        return node if str(self.ids[node].as_py()) == word else -1
+    def nodes_at(self, end: int) -> Tensor:
+        """Return those nodes (K,), in the order of their table."""
+        return self.in_table_order[self.span(end).start : self.span(end).stop]
+
+    def ids_of(self, nodes: Tensor, end: int) -> pa.Array:
+        """Return the user's ids (K,) of ``nodes`` (K,), which are at ``end`` of the edges."""
+        words = self.ids.words.take(nodes.contiguous().numpy())
+        if not self.types:
+            return words
+        words = pc.binary_replace_slice(words, 0, 1, "")
+        return words.cast(pa.int64()) if self.types[self._type_at(end)].has_integer_ids else words
+
+    def name_of(self, node: int) -> str:
+        """Return a node's id, after its type if there are two."""
+        end = int(node not in self.span(0))
+        word = str(self.ids_of(torch.tensor([node]), end)[0].as_py())
+        return f"{self.types[end].name} {word}" if len(self.types) > 1 else word
+
+    def places_of(self, ids: Sequence[Any], end: int) -> Tensor:
+        """Return the nodes (K,) at ``end`` that the user's ``ids`` stand for, or -1."""
+        prefix = self._type_at(end) if self.types else ""
+        return self.ids.places([f"{prefix}{word}" for word in ids])
+
+    def find_nodes(self, ids: Sequence[Any], end: int) -> Tensor:
+        """Do as ``places_of``, but refuse an id that is not there."""
+        if len(nodes := self.places_of(ids, end)) and nodes.min() < 0:
+            kind = self.types[self._type_at(end)].name if self.types else "node"
+            raise DGLError(f"{self.title} has no {kind} {str(ids[int(nodes.argmin())])!r}.")
+        return nodes
 
     @functools.cached_property
     def ends(self) -> Tensor:

@@ -71,3 +71,13 @@ def latest_as_validation(splits: Tensor, times: Tensor) -> Tensor:
     trained = times[splits == TRAIN]
     cut = trained.kthvalue(max(len(trained) * 6 // 7, 1)).values
     return splits.masked_fill((splits == TRAIN) & (times > cut), VALIDATION)
+
+
+def cuts_by_time(times: Tensor, validation: float, test: float) -> Tensor | None:
+    """Return the times (2,) from which about those shares of ``times`` (K,) lie, if there are any."""
+    distinct, counts = times.unique(return_counts=True)
+    if len(distinct) < 3:
+        return None
+    shares = (counts.cumsum(0) - counts / 2) / len(times)
+    last = min(max(int((shares < 1 - test).sum()), 2), len(distinct) - 1)
+    return distinct[[min(max(int((shares < 1 - test - validation).sum()), 1), last - 1), last]]

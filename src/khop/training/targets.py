@@ -43,14 +43,15 @@ class Targets(NamedTuple):
     """A label, with each row's value (M, ...) and split (M,).
 
     Attributes:
-        is_carved: The validation rows were taken from the user's training rows.
+        learns_validation: A finished run may use the validation labels too, as when those rows
+            were taken from the user's training rows.
         order: A column, such as a time, by which the user's test rows come after all others.
     """
 
     label: Label
     values: Tensor
     splits: Tensor
-    is_carved: bool
+    learns_validation: bool
     order: str | None
 
     def rows(self, *splits: int) -> Tensor:
@@ -60,7 +61,7 @@ class Targets(NamedTuple):
 
     def known(self) -> Tensor:
         """Return the rows (K,) whose labels the finished run may use."""
-        return self.rows(TRAIN, VALIDATION) if self.is_carved else self.rows(TRAIN)
+        return self.rows(TRAIN, VALIDATION) if self.learns_validation else self.rows(TRAIN)
 
 
 def read_targets(side: Side, keys: Tensor, options: Options, label: Label | None) -> Targets:

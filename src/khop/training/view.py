@@ -77,10 +77,14 @@ class View:
         self.graph, self.is_resident = graph, True
 
     def remember(self, known: Tensor, embeddings: Tensor | None, places: Tensor) -> None:
-        """Take a run's tables, in which each node stands at ``places`` (N,), or at -1 if it is new."""
+        """Take a run's tables, in which each node stands at ``places`` (N,), or if new at -1."""
         self.known = _rows_at(known, places).to(self.device)
         if embeddings is not None:
-            self.learnt = lambda nodes: _rows_at(embeddings, places[nodes.cpu()]).to(self.device)
+            self.use_embeddings(embeddings, places)
+
+    def use_embeddings(self, embeddings: Tensor, places: Tensor) -> None:
+        """Take a run's ``embeddings`` (M, hidden), with ``places`` as in ``remember``."""
+        self.learnt = lambda nodes: _rows_at(embeddings, places[nodes.cpu()]).to(self.device)
 
     @contextlib.contextmanager
     def knowing(self, known: Tensor) -> Iterator[None]:

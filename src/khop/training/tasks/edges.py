@@ -20,8 +20,9 @@ from khop.training.source import Side, Source
 from khop.training.splits import TRAIN, UNLABELLED
 from khop.training.summaries import EdgesBetween
 from khop.training.targets import Targets, read_targets
-from khop.training.tasks.base import find_pairs
-from khop.training.tasks.labelled import FOLDS, Folds, LabelledTask
+from khop.training.tasks.base import find_pairs, pair_columns
+from khop.training.tasks.boosted import BoostedTask
+from khop.training.tasks.labelled import FOLDS, Folds
 from khop.training.view import Reach, View
 
 _PERIODS = 8
@@ -56,7 +57,7 @@ def _pair_keys(source: Source) -> Tensor:
     return low * source.num_nodes + high
 
 
-class EdgeTask(LabelledTask):
+class EdgeTask(BoostedTask):
     """Items are edges. A node's ``known`` holds the sums of its out-edges' and in-edges' labels."""
 
     arity = 2
@@ -74,6 +75,7 @@ class EdgeTask(LabelledTask):
         return _Head(self.plan.encoders[1], shape, 4 * self.known_width, self.label.outputs)
 
     def calibrate(self, network: Network) -> None:
+        super().calibrate(network)
         assert isinstance(network.head, _Head)
         network.head.mixer.calibrate(
             self._features[0].read(shuffled_sample(_pair_keys(self.source)))
@@ -150,5 +152,4 @@ class EdgeTask(LabelledTask):
         return read_targets(*self.labelled(self.source), self.plan.options, self.label).splits
 
     def _identify(self, items: Tensor, splits: Tensor) -> tuple[dict[str, Any], Tensor]:
-        src, dst = (self.source.ids.take(ends.numpy()) for ends in self.ends(items).T.contiguous())
-        return {"source": src, "target": dst}, self._splits[items]
+        return pair_columns(self.source, self.ends(items)), self._splits[items]

@@ -1,9 +1,8 @@
-"""What the tasks with a label share."""
+"""What the tasks with a label on a graph share."""
 
 import abc
 import collections
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -11,24 +10,22 @@ import torch
 from torch import Tensor
 
 from khop.dataloading import Sampler
+from khop.dataloading.links import EdgePredictionSampler
 from khop.distributed import DistNodeDataLoader, get_num_client
 from khop.errors import DGLError
 from khop.structure.ids import uploaded
-from khop.training import team
 from khop.training.blend import Candidate
 from khop.training.encoder import Inputs
+from khop.training.labelled import Labelled
 from khop.training.network import Network
-from khop.training.plan import Plan
-from khop.training.plot import Chart
 from khop.training.report import Report
 from khop.training.source import Side
-from khop.training.splits import SPLITS, TEST, TRAIN, VALIDATION
+from khop.training.splits import SPLITS, TRAIN
 from khop.training.targets import Targets
-from khop.training.tasks.base import PIECE_ROWS, Pieces, Task, Wanted, in_pieces, label_of
-from khop.training.view import View
+from khop.training.task import Pieces, Wanted, in_pieces
+from khop.training.tasks.base import GraphTask
 
 FOLDS = 5
-_PIECE_SCORES = 1 << 24
 Folds = Iterator[tuple[Tensor, Tensor]]
 """Which of some items (K,) are in a fold, and what the labels outside it say (N, D)."""
 
@@ -41,10 +38,20 @@ class _Everything(Sampler):
         return None, None, [g] * self._layers
 
 
+class _ForTheAsker(EdgePredictionSampler):
+    """Has cooperating ranks send each seed's row back to the rank that asked for it."""
+
+    def _ends_and_pairs(self, g: Any, seed_edges: Any) -> Any:
+        return seed_edges, [], None
+
+    def assign_lazy_features(self, result: Any) -> Any:
+        return result
+
+
 class _Batches(DistNodeDataLoader):
     """Yields items (B,), the places (B, arity) of their nodes among the seeds, and the blocks."""
 
-    task: Task
+    task: GraphTask
 
     def _seeds(self) -> Iterator[Any]:
         self.dataset.device = torch.device("cpu")  # type: ignore[attr-defined]
@@ -64,15 +71,11 @@ class _Batches(DistNodeDataLoader):
             yield *(self._due.popleft() if self._due else (nothing[:, 0], nothing)), blocks
 
 
-class LabelledTask(Task):
+class LabelledTask(Labelled, GraphTask):
     """Predict a label of the rows of ``side``. Items are the rows' ids."""
 
     largest_batch, embedding_speedup, dropout = 1024, 4, 0.2
     side: Side
-
-    def __init__(self, plan: Plan, view: View) -> None:
-        super().__init__(plan, view)
-        self.label = label_of(plan)
 
     @property
     def known_width(self) -> int:
@@ -111,34 +114,24 @@ class LabelledTask(Task):
 
     def prepare(self, targets: Targets | None, cooperative: bool) -> None:
         assert targets is not None
-        self.targets, self._is_cooperative = targets, cooperative
-        self._items = [targets.rows(split) for split in (TRAIN, VALIDATION, TEST)]
-        self._values, self.counts = targets.values.to(self.view.device), [*map(len, self._items)]
+        self.take(targets)
+        self._is_cooperative = cooperative
         self.view.known = self.known_table(self._items[TRAIN]).to(self.view.device)
 
     def remembered(self) -> dict[str, Tensor]:
         return super().remembered() | {"known": self.known_table(self.targets.known())}
 
-    def describe(self) -> str:
-        return f"{self.plan.options.label} ({self.label.describe()})"
-
     def explained(self, answer: Tensor) -> tuple[int, float, str]:
         return self.label.explained(answer)
-
-    def items(self, split: int) -> Tensor:
-        return self._items[split]
 
     def loader(self, **options: Any) -> _Batches:
         view, layers = self.view, self.plan.options.layers
         sampler: Sampler = view.sampler(
             [-1 if self.plan.is_whole else self.plan.options.fanout] * layers
         )
-        if (
-            self.plan.is_whole
-            and view.is_resident
-            and get_num_client() == 1
-            and not self._is_cooperative
-        ):
+        if self._is_cooperative:
+            sampler = _ForTheAsker(sampler)
+        elif self.plan.is_whole and view.is_resident and get_num_client() == 1:
             sampler = _Everything(layers)
         items = self._own_share(self.targets.splits == TRAIN)
         loader = _Batches(view.graph, items, sampler, view.device, **options)
@@ -152,50 +145,22 @@ class LabelledTask(Task):
         outputs = network.head(rows.unflatten(0, places.shape), own)
         return self.label.losses(outputs, self._values.index_select(0, uploaded(items, device)))
 
-    def _piece_rows(self) -> int:
-        return min(PIECE_ROWS, _PIECE_SCORES // self.label.outputs)
-
-    def outcomes(self, model: Candidate, split: int) -> Tensor:
-        answering, values = model.answering(self.view), self.targets.values
-        pieces = [
-            self.label.kept_for_scores(self.answers(answering, self.view, items), values[items])
-            for items in team.own_share(self._items[split]).split(self._piece_rows())
-        ]
-        return team.gathered(torch.cat(pieces))
-
-    def trivial(self, split: int) -> Tensor:
-        values = self.targets.values
-        answer = self.label.trivial(values[self._items[TRAIN]])
-        pieces = values[self._items[split]].split(self._piece_rows())
-        return torch.cat([self.label.kept_for_scores(answer.expand(len(x), -1), x) for x in pieces])
-
-    def scores(self, outcomes: Tensor, split: int) -> dict[str, float]:
-        if not len(outcomes):
-            return dict.fromkeys((*self.label.metrics, "loss"), math.nan)
-        return self.label.scores(outcomes, self.targets.values[self._items[split]])
-
-    def chart(self, outcomes: Tensor, split: int) -> Chart | None:
-        return self.label.chart(outcomes, self.targets.values[self._items[split]])
+    def _answering(self, model: Candidate) -> Callable[[Tensor], Tensor]:
+        answering = model.answering(self.view)
+        return lambda items: self.answers(answering, self.view, items)
 
     def predictions(
         self, model: Candidate, wanted: Wanted, splits: Tensor, report: Report
     ) -> Pieces:
         if wanted.pairs is not None or wanted.top is not None:
-            raise DGLError(
-                f"--pairs and --top are for the link task, but this run predicts {self.describe()}."
-            )
+            raise DGLError(f"--pairs and --top are for links, not for {self.describe()}.")
         items = self._all_items() if wanted.ids is None else self.find(wanted.ids)
         reach = self.reach_of(
             None if wanted.ids is None else self.ends(items).flatten(), model.hops
         )
         answering, column = model.answering(reach), str(self.plan.options.label)
-        for some in in_pieces(items, self._piece_rows(), "Writing predictions", report):
+        for some in in_pieces(items, self.piece_rows, "Writing predictions", report):
             first, own_splits = self._identify(some, splits)
-            has_labels = column in self.side.kinds
-            cells = (
-                self.side.cells(column, some) if has_labels else pa.nulls(len(some), pa.string())
-            )
-            before, after = self.label.columns(
-                self.answers(answering, reach, some), self.label.parse(cells)
-            )
+            values = self.label.parse(self.side.cells_or_gaps(column, some))
+            before, after = self.label.columns(self.answers(answering, reach, some), values)
             yield first | before | {"split": pa.array(SPLITS).take(own_splits.numpy())} | after

@@ -15,7 +15,8 @@ from khop.training.encoder import Inputs
 from khop.training.network import Shape
 from khop.training.source import Side, Source
 from khop.training.splits import TRAIN
-from khop.training.tasks.labelled import FOLDS, Folds, LabelledTask
+from khop.training.tasks.boosted import BoostedTask
+from khop.training.tasks.labelled import FOLDS, Folds
 
 # So often a model sees no label at all, as it will in a part of the graph that is new.
 _BLIND_SHARE = 0.1
@@ -27,7 +28,7 @@ class _Head(nn.Linear):
         return super().forward(rows[:, 0])
 
 
-class NodeTask(LabelledTask):
+class NodeTask(BoostedTask):
     """Items are nodes."""
 
     arity = 1
@@ -54,7 +55,7 @@ class NodeTask(LabelledTask):
     def find(self, ids: Sequence[Any]) -> Tensor:
         if any(isinstance(word, tuple | list) for word in ids):
             raise DGLError("This run is about single nodes, so name one id for each.")
-        return self.source.find_nodes(ids)
+        return self.source.find_nodes(ids, self.plan.end)
 
     def known_table(self, items: Tensor) -> Tensor:
         table = torch.zeros(self.source.num_nodes, self.known_width)
@@ -93,7 +94,7 @@ class NodeTask(LabelledTask):
         return inputs, None
 
     def _all_items(self) -> Tensor:
-        return self.source.in_table_order
+        return self.source.nodes_at(self.plan.end)
 
     def _identify(self, items: Tensor, splits: Tensor) -> tuple[dict[str, Any], Tensor]:
-        return {"id": self.source.ids.take(items.numpy())}, splits[items]
+        return {"id": self.source.ids_of(items, self.plan.end)}, splits[items]
