@@ -71,3 +71,47 @@ def test_two_sheets_of_one_workbook(khop):
     book.save("b.xlsx")
     sheets = "--edge-sheet links --node-sheet people"
     assert "3 nodes\n1 edges" in khop(f"import --edges b.xlsx --nodes b.xlsx {sheets} --out g").out
+
+
+def test_a_node_table_for_each_type(khop):
+    Path("ratings.csv").write_text("userId,movieId\n1,1\n2,1\n")
+    Path("films.csv").write_text("movieId,year\n1,1999\n5,2003\n6,2010\n")
+    Path("users.csv").write_text("age,userId\n30,1\n30,2\n")
+    command = "import --edges ratings.csv --src-type user --dst-type film --out g --overwrite"
+    assert "3 nodes of film with year" in khop(f"{command} --nodes film=films.csv").out
+    assert "names the type flim" in khop(f"{command} --nodes flim=films.csv", 1).err
+    command += " --nodes film=films.csv --nodes user=users.csv --id userId"
+    assert "--node-type" in khop(command, 1).err
+    out = khop(f"{command} --node-type user --column year=category").out
+    assert "film with year (category, 3 values)\n2 nodes of user with age" in out
+
+
+DRAWN = """\
+2 table(s) with 5 rows and 1 link(s)
+orders: 3 rows, no key, time day from 2024-01-02 to 2024-03-04 (1 rows without)
+  |-- user_id --> users (1 rows without)
+  `-- no other columns
+users: 2 rows, key id, no time
+  `-- age (number)
+"""
+
+
+def test_a_database_from_its_folder_and_from_its_schema(khop):
+    Path("shop").mkdir()
+    Path("shop/users.csv").write_text("id,age\n1,30\n2,40\n")
+    Path("shop/orders.csv").write_text("user_id,day\n1,01/02/2024\n1,03/04/2024\n9,\n")
+    assert "--time-format" in khop("import shop --out db", 1).err
+    result = khop("import shop --out db --time-format %m/%d/%Y")
+    assert "orders: no key; time day; links user_id -> users (67% of its" in result.out
+    assert result.out.endswith(DRAWN) and "1 not in 'users', such as '9'" in result.err
+    assert "--overwrite" in khop("import --schema db/schema.yaml --out db", 1).err
+    assert khop("import --schema db/schema.yaml --out db --overwrite").out == f"Wrote db\n{DRAWN}"
+    khop("partition db --parts 2 --out parts")
+    assert khop("info db").out.endswith(DRAWN) and khop("info parts").out.endswith(DRAWN)
+    assert "Guessed" in khop("import --schema shop --out other --time-format %d/%m/%Y").out
+
+
+def test_flags_that_do_not_go_together(khop):
+    for sources in ("", "shop --edges e.csv", "shop --schema s.yaml"):
+        assert "one of" in khop(f"import {sources} --out db", 2).err
+    assert "--label goes with --edges" in khop("import shop --label x --out db", 1).err

@@ -36,6 +36,8 @@ class Found(NamedTuple):
 
 def holds_tables(path: Path) -> bool:
     """Say whether a path is a database itself, rather than the schema of one."""
+    if not path.exists():
+        raise DGLError(f"Cannot read {path}: there is no such file or folder.")
     if _TABLE.fullmatch(path.name) and path.is_file():
         raise DGLError(f"{path} is one table. Name its folder, a SQLite file or a schema.")
     return path.is_dir() or path.suffix.lower() in _WORKBOOKS or sqlite.is_sqlite(path)

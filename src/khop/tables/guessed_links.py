@@ -180,7 +180,9 @@ def _if_values_agree(link: Link) -> Iterator[Link]:
     matched = pc.unique(sample.filter(found))
     used, known = integers(matched), integers(key.values)
     if used is None or known is None:
-        is_telling = len(matched) > 2 and column.kind == "category"
+        # Beside the key, a column with the same values once each is another spelling of it.
+        is_alias = link.table == link.target and len(matched) > 0.9 * len(sample)
+        is_telling = len(matched) > 2 and column.kind == "category" and not is_alias
         if link.evidence > _VALUES or is_telling:
             yield link
         return
@@ -242,6 +244,7 @@ def _is_chance(link: Link, primary: Surveyed | None) -> bool:
 def _leftovers(
     tables: dict[str, Survey], chosen: dict[str, Surveyed], linked: set[Surveyed]
 ) -> Iterator[str]:
+    unmatched = []
     for name, table in tables.items():
         for column in table.columns:
             if column in linked or column is chosen.get(name) or not column.filled:
@@ -250,4 +253,6 @@ def _leftovers(
                 if name not in chosen:
                     yield f"{name}.{column.name} is no key, since it has repeats or gaps."
             elif terms.is_id(column.name, surely=True):
-                yield f"{name}.{column.name} is named like a link, but no table's key fits it."
+                unmatched.append(f"{name}.{column.name}")
+    if unmatched:
+        yield f"Named like links, but with values of no table's key: {', '.join(unmatched)}."

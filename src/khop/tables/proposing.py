@@ -51,16 +51,25 @@ def propose_schema(source: PathLike | Mapping[str, Any]) -> Proposal:
 def propose(source: Any, options: dict[str, Any]) -> Proposal:
     """Propose a schema in which every table is read with ``options``."""
     found, others = _find(source, options)
-    surveys = _survey(found, options, others)
-    if not surveys:
-        raise DGLError(f"{source} holds no table, only {others[:30]}.")
+    surveys, faults = _survey(found, options)
+    for name, one in list(found.items()):
+        table = surveys.get(name)
+        if one.is_doubtful and (table is None or len(table.columns) < 2 or not table.count):
+            others.append(found.pop(name).entry["file"].name)
+            surveys.pop(name, None)
+    if not found:
+        raise DGLError(f"There is no table in {source}" + (f", only {others[:30]}." if others else "."))
     notes = [f"Left out, as no tables: {', '.join(others[:30])}."] if others else []
     declared = {name: stated for name in surveys if (stated := found[name].declared)}
     keys, links = guess_links(surveys, declared, notes)
     times = guess_times(surveys, links, options.get("time_format"), notes)
     tables, guesses = {}, []
-    for name in surveys:
+    for name in found:
         entry = tables[name] = {**found[name].entry, **options}
+        if name in faults:
+            # It stays, so that the user can give it the option that it needs.
+            guesses.append(f"{name}: nothing is guessed. {faults[name]}")
+            continue
         if name in keys:
             entry["key"] = keys[name].name
         if name in times:
@@ -92,31 +101,23 @@ def _find(source: Any, options: dict[str, Any]) -> tuple[dict[str, Found], list[
 
 
 def _survey(
-    found: dict[str, Found], options: dict[str, Any], others: list[str]
-) -> dict[str, Survey]:
-    """Read the tables. The names of doubtful files that are none are added to ``others``."""
-    if not found:
-        return {}
-    tables = checked_tables({"tables": {name: one.entry for name, one in found.items()}}, options)
-    nouns, surveys = terms.table_nouns(tables), {}
+    found: dict[str, Found], options: dict[str, Any]
+) -> tuple[dict[str, Survey], dict[str, str]]:
+    """Return the tables that can be read, and why the others cannot."""
+    entries = {name: one.entry for name, one in found.items()}
+    tables = checked_tables({"tables": entries}, options) if found else {}
+    nouns, surveys, faults = terms.table_nouns(tables), {}, {}
     stated = [link for one in found.values() if one.declared for link in one.declared.links]
     for name, table in tables.items():
-        _, declared, is_doubtful = found[name]
-        keys = [*(declared.key if declared and len(declared.key) == 1 else ())]
-        keys += [
-            key for link in stated if link.table.lower() == name.lower() for key in link.targets
-        ]
+        declared = found[name].declared
+        keys = [*declared.key] if declared and len(declared.key) == 1 else []
+        for link in stated:
+            keys += link.targets if link.table.lower() == name.lower() else []
         try:
             surveys[name] = Survey(table, nouns[name], {*map(str.lower, keys)})
         except DGLError as error:
-            if not is_doubtful:
-                raise
-            others.append(f"{table.path.name} ({str(error).rstrip('.')})")
-            continue
-        if is_doubtful and min(len(surveys[name].columns), surveys[name].count) < 2:
-            others.append(table.path.name)
-            del surveys[name]
-    return surveys
+            faults[name] = str(error)
+    return surveys, faults
 
 
 def refuse_if_edited(out: PathLike) -> None:

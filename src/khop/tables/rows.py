@@ -40,7 +40,7 @@ class Rows:
         table._check()
         self.table, self.count, self._is_quiet = table, 0, is_quiet
         self._sources = [] if table.path is None else find_sources(table.path)
-        self.path = self._sources[0].name if self._sources else str(table.path)
+        self.path = self._name(self._sources[0]) if self._sources else str(table.path)
         # For each batch: the index of its first row, its file, and its rows' numbers there.
         self._places: list[tuple[int, str, Any]] = []
         self._opened: dict[int, Part | None] = {}
@@ -89,10 +89,14 @@ class Rows:
                         continue
                     columns += [pa.repeat(value, len(numbers)) for value in constants]
                     start, self.count = self.count, self.count + len(numbers)
-                    self._places.append((start, source.name, numbers))
+                    self._places.append((start, self._name(source), numbers))
                     yield start, [columns[position] for position in order]
             for note in () if self._is_quiet else part.notes:
                 warn(f"{source.name}: {note}")
+
+    def _name(self, source: Source) -> str:
+        inside = self.table.table
+        return source.name if inside is None else f"{source.name} ({inside})"
 
     def _locate(self, index: int) -> tuple[str, int]:
         batch = bisect.bisect_right(self._places, index, key=lambda place: place[0]) - 1

@@ -80,7 +80,10 @@ class Surveyed:
         if self._pieces is not None:
             values, self._pieces = keys.joined(self._pieces), None
             self.is_unique = not values.null_count and keys.first_repeat(values) is None
-            self.values = values if self.is_unique or self._is_expected else None
+            # A key with a few faults is still the key, and the import then points them out.
+            is_flawed = self._is_expected and not self.is_unique
+            if self.is_unique or (is_flawed and 3 * len(pc.unique(values)) >= 2 * len(values)):
+                self.values = values
 
 
 def _fractions(words: Any) -> bool:

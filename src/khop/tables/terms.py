@@ -46,12 +46,12 @@ _NEVER = _set(
 _CHANGED = _set("update updated modified modification changed edited last latest loaded synced")
 _LATE = _set(
     "approved archived canceled cancelled cancellation churn churned close closed closing "
-    "completed completion deleted delivered delivery discharge end ended finish finished left "
+    "completed completion deleted delivered delivery discharge end ended final finish finished left "
     "paid refunded removed resolved return returned ship shipped shipping stop terminated to"
 )
 _CREATED = _set("create created creation inserted")
 _EARLY = _set(
-    "added begin booked event first from hire hired issued join joined open opened order ordered "
+    "added begin booked debut event first from hire hired issued join joined open opened order ordered "
     "placed posted published purchase registered registration release sent sign signup since "
     "start started submitted transaction"
 )
