@@ -1,13 +1,14 @@
 """``khop.fit`` with its defaults beside what a data scientist would write, on real data.
 
-    python benchmarks/predictions.py DATA [tolokers published amazon facebook bitcoin]
+    python benchmarks/predictions.py DATA [CASE ...]
 
-DATA holds the folders tolokers, fraud_amazon_upu, musae_facebook and bitcoinotc. The references need
-XGBoost, scikit-learn and pandas. They are fitted on all rows that are not test rows, and all scores
-come from scikit-learn.
+DATA holds the folders tolokers, fraud_amazon_upu, musae_facebook, bitcoinotc, collegemsg, ml-100k
+and f1. The references need XGBoost, scikit-learn and pandas. They are fitted on all rows that are
+not test rows, and no score is taken from khop but those of its single candidates.
 """
 
 import argparse
+import functools
 import time
 from pathlib import Path
 
@@ -31,11 +32,15 @@ def stratified(labels, seed):
     return np.where(np.isin(np.arange(len(labels)), tested), "test", "train")
 
 
-def fitted(seed, **arguments):
+def fitted(seed, wanted=(), **arguments):
     """Return a run's predictions for its test rows, its candidates' own scores, and its seconds."""
     start = time.perf_counter()
     run = khop.fit(**arguments, seed=seed, verbose=False)
-    seconds, found, results = time.perf_counter() - start, run.predict().to_pandas(), run.metrics
+    seconds, found, results = (
+        time.perf_counter() - start,
+        run.predict(**dict(wanted)).to_pandas(),
+        run.metrics,
+    )
     key = f"test_{results['metric']}"
     alone = {
         f"{name} alone": own[key]
@@ -150,7 +155,116 @@ def bitcoin(data, seed):
     return {"khop MAE": metrics.mean_absolute_error(truth, found["prediction"])} | scores
 
 
-CASES = {case.__name__: case for case in (tolokers, published, amazon, facebook, bitcoin)}
+def hits_at_ten(offered, later):
+    """Return, by source of the pairs ``later``, how many of them are ``offered``, and are there."""
+    hits = later.merge(offered, on=["src", "dst"]).groupby("src").size()
+    counts = later.groupby("src").size()
+    return hits.reindex(counts.index, fill_value=0), counts
+
+
+def offered_by(scores, earlier, is_mutual):
+    """Return each source's ten best targets by ``scores`` (sources, targets), but none it has."""
+    scores = np.array(scores, float)
+    scores[earlier["src"], earlier["dst"]] = -np.inf
+    if is_mutual:
+        np.fill_diagonal(scores, -np.inf)
+    best = np.argsort(-scores, 1, kind="stable")[:, :10]
+    return pd.DataFrame({"src": np.arange(len(best)).repeat(10), "dst": best.ravel()})
+
+
+def recommended(seed, edges):
+    start = time.perf_counter()
+    run = khop.fit(edges, seed=seed, verbose=False)
+    seconds, found = time.perf_counter() - start, run.predict().to_pandas()
+    return found.rename(columns={"source": "src", "target": "dst"}), {"seconds": seconds}
+
+
+def college(data, seed):
+    """Train on the first four fifths by time, and find the later new pairs of known nodes."""
+    edges = pd.read_csv(data / "collegemsg/CollegeMsg.txt", sep=" ").sort_values(
+        "time", kind="stable"
+    )
+    earlier, later = edges[: len(edges) * 4 // 5], edges[len(edges) * 4 // 5 :][["src", "dst"]]
+    later = later[
+        later.isin(earlier[["src", "dst"]].to_numpy().ravel()).all(axis=1)
+    ].drop_duplicates()
+    later = later[
+        ~pd.MultiIndex.from_frame(later).isin(pd.MultiIndex.from_frame(earlier[["src", "dst"]]))
+    ]
+    found, scores = recommended(seed, earlier.reset_index(drop=True))
+    size = edges[["src", "dst"]].max(axis=None) + 1
+    recent = np.bincount(earlier["dst"][-len(earlier) // 10 :], minlength=size)
+    popular = offered_by(np.tile(recent, (size, 1)), earlier, True)
+    both = {"khop": found, "recent popularity": popular}
+    return {
+        f"{x} recall@10": np.divide(*hits_at_ten(y, later)).mean() for x, y in both.items()
+    } | scores
+
+
+def movielens(data, seed):
+    """The files u1.base and u1.test, in which every rating counts as a link."""
+    names = ["src", "dst", "rating", "timestamp"]
+    earlier, later = (
+        pd.read_csv(data / f"ml-100k/u1.{x}", sep="\t", names=names) for x in ("base", "test")
+    )
+    found, scores = recommended(seed, khop.tables.EdgeTable(earlier, etype=("user", "to", "film")))
+    seen = scipy.sparse.coo_array(
+        (np.ones(len(earlier)), (earlier["src"], earlier["dst"]))
+    ).toarray()
+    unit = seen / np.maximum(np.linalg.norm(seen, axis=0), 1)
+    both = {"khop": found, "item-kNN": offered_by(seen @ (unit.T @ unit), earlier, False)}
+    return {
+        f"{x} precision@10": hits_at_ten(y, later)[0].mean() / 10 for x, y in both.items()
+    } | scores
+
+
+def last_ten(data, task, targets, until):
+    """The mean over a driver's ten latest races, or qualifyings, before each target."""
+    name = "qualifying" if task == "top3" else "results"
+    rows = pd.read_csv(data / f"f1/{name}.csv").merge(
+        pd.read_csv(data / "f1/races.csv")[["raceId", "date"]]
+    )
+    values = {
+        "dnf": lambda: rows["statusId"] != 1,
+        "top3": lambda: rows["position"] <= 3,
+        "position": lambda: rows["positionOrder"],
+    }
+    rows = rows.assign(value=values[task]().astype(float)).sort_values("date", kind="stable")
+    rows = rows[rows["date"] <= (until or "9999")]
+    means = [
+        rows["value"][(rows["driverId"] == driver) & (rows["date"] < date)][-10:].mean()
+        for driver, date in zip(targets["driverId"], targets["date"], strict=True)
+    ]
+    return pd.Series(means).fillna(rows["value"][rows["date"] < targets["date"].min()].mean())
+
+
+def formula_one(task, until, data, seed):
+    """RelBench's tasks on the folder as it is. With ``until``, no later row is seen."""
+    targets = pd.read_csv(data / f"f1/tasks/driver-{task}.csv")
+    options = {"of": "drivers", "label": "label", "at": "date", "split": "split", "until": until}
+    options["label_kind"] = "number" if task == "position" else "class"
+    found, scores = fitted(
+        seed, {"targets": targets, "until": until}, graph=data / "f1", targets=targets, **options
+    )
+    tested = targets[targets["split"] == "test"]
+    name, score = (
+        ("MAE", metrics.mean_absolute_error)
+        if task == "position"
+        else ("AUC", metrics.roc_auc_score)
+    )
+    both = {
+        "khop": found["prediction" if task == "position" else "score_1"],
+        "last ten": last_ten(data, task, tested, until),
+    }
+    return {f"{x} {name}": score(tested["label"], y) for x, y in both.items()} | scores
+
+
+CASES = {
+    x.__name__: x for x in (tolokers, published, amazon, facebook, bitcoin, college, movielens)
+}
+for task in ("dnf", "top3", "position"):
+    CASES[f"{task}-frozen"] = functools.partial(formula_one, task, "2010-01-01")
+    CASES[f"{task}-rolling"] = functools.partial(formula_one, task, None)
 
 
 def main():

@@ -4,7 +4,6 @@ import datetime
 import json
 import sqlite3
 import uuid
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -109,7 +108,8 @@ def test_tables_without_links_keys_or_rows(load, tmp_path):
 def test_the_digest_covers_which_column_is_the_time(load):
     rows, kinds = {"a": ["2020-01-01"], "b": ["2021-01-01"]}, {"a": "time", "b": "time"}
     digests = [
-        read_kinds(load(t=(rows, {"time": time, "columns": kinds}))._folder).digest for time in "aba"
+        read_kinds(load(t=(rows, {"time": time, "columns": kinds}))._folder).digest
+        for time in "aba"
     ]
     assert digests[0] == digests[2] != digests[1]
 
@@ -329,7 +329,11 @@ def test_a_table_of_a_sqlite_file(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("driverId: drivers}", "driverId: driver}", "results.driverId links to 'driver'.*'drivers'"),
+        (
+            "driverId: drivers}",
+            "driverId: driver}",
+            "results.driverId links to 'driver'.*'drivers'",
+        ),
         (", key: driverId", "", "links to 'drivers', so that table needs a \"key\""),
         ("key: driverId", "key: driver_id", "no column 'driver_id'.*Did you mean 'driverid'"),
         ("key: driverId", "primary_key: driverId", "'drivers', 'primary_key'.*mean 'key'"),

@@ -4,6 +4,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pyarrow as pa
 import torch

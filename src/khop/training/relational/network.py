@@ -23,6 +23,10 @@ _RECENT_ROWS = 3
 _PIECE_SEEDS = 1024
 
 
+def _moved(values: Tensor, device: torch.device) -> Tensor:
+    return values.to(device, non_blocking=True)
+
+
 def _age_features(ages: Tensor, windows: list[int]) -> Tensor:
     """Return (K, 4 D) for ``ages`` (K, D): whether each is known, and its size on three scales."""
     first, middle, last = windows[0], windows[len(windows) // 2], windows[-1]
@@ -59,7 +63,7 @@ class _Stage(nn.Module):
         h = self._distinct(visit, mixers).index_select(0, uploaded(visit.places, device))
         if self.ages is not None:
             h = h.addmm(
-                uploaded(_age_features(visit.ages, self._windows), device), self.ages.weight.T
+                _moved(_age_features(visit.ages, self._windows), device), self.ages.weight.T
             )
         for stage, below in zip(self.below, visit.below, strict=True):
             h = h.add_(stage(below, mixers), alpha=len(self.below) ** -0.5)
@@ -85,8 +89,8 @@ class _Stage(nn.Module):
         weights = (-visit.ranks() / _RECENT_ROWS).exp()[:, None] / _RECENT_ROWS
         pooled = [
             autograd.spmm(members, "copy_lhs", "mean", h, None),
-            autograd.spmm(members, "mul", "sum", h, uploaded(weights, device)),
-            uploaded(visit.counts.log1p(), device),
+            autograd.spmm(members, "mul", "sum", h, _moved(weights, device)),
+            _moved(visit.counts.log1p(), device),
         ]
         return self.out(torch.cat(pooled, 1))
 
@@ -112,7 +116,7 @@ class RowNetwork(nn.Module):
         """Return the rows (B, hidden) of ``seeds`` (B, 3), whose surroundings are ``visit``."""
         times = nn.functional.pad(clock(self._relations, seeds), (0, 1), value=1)
         h = self.root.rows(visit, self.mixers)
-        return self.then(h + self.clock(uploaded(times, h.device)))
+        return self.then(h + self.clock(_moved(times, h.device)))
 
     def forward(self, seeds: Tensor, visit: Visit) -> Tensor:
         """Return the outputs (B, outputs)."""

@@ -84,8 +84,10 @@ def planned_task(
         plan = dataclasses.replace(earlier, options=options, digest=database.kinds.digest)
         samples = inputs.samples(database, relations.tables, trained)
     else:
-        tables = inputs.reachable(database, table.name, options)
-        samples = inputs.samples(database, tables, trained)
+        samples = inputs.samples(database, inputs.reachable(database, table.name, options), trained)
+        empty = [name for name in list(samples)[1:] if not len(samples[name])]
+        tables = [name for name in samples if name not in empty]
+        samples = {name: samples[name] for name in tables}
         chosen = inputs.choose(database, samples, options, found, targets, seeds)
         relations = Relations(
             tables,
@@ -107,7 +109,7 @@ def planned_task(
             defaults.layer_of(options.model, "sage"),
             baselines=defaults.trees_for(targets.label, options.model),
             encoders=chosen.encoders,
-            left_out=chosen.left_out,
+            left_out=dict.fromkeys(empty, "no row before the training targets") | chosen.left_out,
         )
     plan = dataclasses.replace(plan, database=relations)
     task = RowTask(plan, Scene(database, relations, plan.encoders), device)
