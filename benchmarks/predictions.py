@@ -10,6 +10,7 @@ not test rows, and no score is taken from khop but those of its single candidate
 import argparse
 import functools
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -193,7 +194,9 @@ def college(data, seed):
     ]
     found, scores = recommended(seed, earlier.reset_index(drop=True))
     size = edges[["src", "dst"]].max(axis=None) + 1
-    recent = np.bincount(earlier["dst"][-len(earlier) // 10 :], minlength=size)
+    times = earlier["time"]
+    recent = earlier[times > times.max() - (times.max() - times.min()) / 10]
+    recent = np.bincount(recent.drop_duplicates(["src", "dst"])["dst"], minlength=size)
     popular = offered_by(np.tile(recent, (size, 1)), earlier, True)
     both = {"khop": found, "recent popularity": popular}
     return {
@@ -201,13 +204,17 @@ def college(data, seed):
     } | scores
 
 
-def movielens(data, seed):
-    """The files u1.base and u1.test, in which every rating counts as a link."""
+def movielens(is_timed, data, seed):
+    """The files u1.base and u1.test, in which every rating counts as a link.
+
+    They have no header. With ``is_timed``, khop is told that the last column is a time.
+    """
     names = ["src", "dst", "rating", "timestamp"]
     earlier, later = (
         pd.read_csv(data / f"ml-100k/u1.{x}", sep="\t", names=names) for x in ("base", "test")
     )
-    found, scores = recommended(seed, khop.tables.EdgeTable(earlier, etype=("user", "to", "film")))
+    given = earlier if is_timed else data / "ml-100k/u1.base"
+    found, scores = recommended(seed, khop.tables.EdgeTable(given, etype=("user", "to", "film")))
     seen = scipy.sparse.coo_array(
         (np.ones(len(earlier)), (earlier["src"], earlier["dst"]))
     ).toarray()
@@ -238,10 +245,11 @@ def last_ten(data, task, targets, until):
     return pd.Series(means).fillna(rows["value"][rows["date"] < targets["date"].min()].mean())
 
 
-def formula_one(task, until, data, seed):
+def formula_one(task, until, data, seed, ignore=None):
     """RelBench's tasks on the folder as it is. With ``until``, no later row is seen."""
     targets = pd.read_csv(data / f"f1/tasks/driver-{task}.csv")
     options = {"of": "drivers", "label": "label", "at": "date", "split": "split", "until": until}
+    options["ignore"] = ignore
     options["label_kind"] = "number" if task == "position" else "class"
     found, scores = fitted(
         seed, {"targets": targets, "until": until}, graph=data / "f1", targets=targets, **options
@@ -259,11 +267,13 @@ def formula_one(task, until, data, seed):
     return {f"{x} {name}": score(tested["label"], y) for x, y in both.items()} | scores
 
 
-CASES = {
-    x.__name__: x for x in (tolokers, published, amazon, facebook, bitcoin, college, movielens)
-}
+CASES = {x.__name__: x for x in (tolokers, published, amazon, facebook, bitcoin, college)}
+CASES["movielens"] = functools.partial(movielens, False)
+CASES["movielens-timed"] = functools.partial(movielens, True)
 for task in ("dnf", "top3", "position"):
     CASES[f"{task}-frozen"] = functools.partial(formula_one, task, "2010-01-01")
+    # Only those who raced after 2013 have a permanent number, so that column tells of the future.
+    CASES[f"{task}-strict"] = functools.partial(CASES[f"{task}-frozen"], ignore="drivers.number")
     CASES[f"{task}-rolling"] = functools.partial(formula_one, task, None)
 
 
@@ -273,6 +283,7 @@ def main():
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
+    warnings.simplefilter("ignore", khop.errors.DGLWarning)
     for name in args.cases:
         means = pd.DataFrame([CASES[name](args.data, seed) for seed in range(args.seeds)]).mean()
         print(

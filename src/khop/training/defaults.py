@@ -6,12 +6,9 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from khop.errors import DGLError, DGLWarning
 from khop.tables.naming import normal_name
 from khop.training import boosting
-from khop.training.columns import as_numbers
 from khop.training.labels import Label
 from khop.training.options import BASELINES, Options, refuse
 from khop.training.report import listed
@@ -20,8 +17,6 @@ from khop.training.splits import looks_like_split
 
 _STEPS_PER_EPOCH, _SMALLEST_BATCH = 32, 16
 TIME_NAME = re.compile(r"(time_?stamp|time|ts|t|date|datetime|created(_at)?|unix_?time)")
-# Unix seconds from 1990 to 2100.
-_FIRST_SECOND, _LAST_SECOND = 6.3e8, 4.1e9
 
 
 def usual_batch_size(count: int, largest: int) -> int:
@@ -61,11 +56,8 @@ def split_of(side: Side, options: Options, label: str) -> str | None:
 
 
 def _holds_times(side: Side, name: str) -> bool:
-    if side.kinds[name] != "number":
-        return side.kinds[name] == "time"
-    some = as_numbers(side.columns[name][torch.arange(0, side.count, side.count // 1000 + 1)])
-    is_unnamed_clock = bool(((some > _FIRST_SECOND) & (some < _LAST_SECOND)).all())
-    return bool(TIME_NAME.fullmatch(name)) or (name.startswith("column_") and is_unnamed_clock)
+    kind = side.kinds[name]
+    return kind == "time" or (kind == "number" and bool(TIME_NAME.fullmatch(name)))
 
 
 def _time_of(edges: Side, options: Options) -> str | None:

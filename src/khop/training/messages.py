@@ -87,6 +87,10 @@ class MessageGraph:
         paths = [self._folder.path(part, "part_graph") / HELD_OUT for part in parts]
         links = torch.cat([map_array(path, [None, 3], torch.int64) for path in paths])
         links = links[(rows[links[:, 0]] * len(rows) + rows[links[:, 1]]).argsort()]
+        if self.recipe.cuts is not None:
+            # Predictions are for sources with a past. Those who join later would drown them out.
+            has_past = self.summaries[0][links[:, 0]][:, 0] > 0
+            links = links[has_past] if len(links[has_past, 2].unique()) == 2 else links
         return {split: links[links[:, 2] == split, :2] for split in (VALIDATION, TEST)}
 
     def between(self, one: Tensor, other: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ _PIECE_SCORES, _LEAST_SOURCES = 1 << 24, 32
 _STEPS, _ROUNDS = (0, 0.125, 0.25, 0.5, 1, 2, 4), 2
 # A weight changes only for such a gain, which chance alone seldom gives.
 _LEAST_GAIN = 1.005
+# With so many sources, the weights lie halfway between the fitted ones and equal ones.
+_TRUSTED_SOURCES = 300
 Barred = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From sources (B,) to the links not to offer them: a place among the sources, and a node (X,)."""
 
@@ -50,8 +52,8 @@ def best_targets(
         yield some, places.cpu() + targets.start, best.cpu()
 
 
-def at_k(owners: Tensor, ranks: Tensor, top: int) -> dict[str, float]:
-    """Return the means over sources of the recall, precision and NDCG of their ``top`` targets.
+def at_k(owners: Tensor, ranks: Tensor, top: int) -> dict[str, Tensor]:
+    """Return the recall, precision and NDCG (S,) of each source's ``top`` targets.
 
     Each true link has its source in ``owners`` (K,), and its rank from 1 in ``ranks`` (K,).
     """
@@ -61,8 +63,7 @@ def at_k(owners: Tensor, ranks: Tensor, top: int) -> dict[str, float]:
     gains = owners.bincount(is_hit / (ranks.double() + 1).log2(), len(counts))
     places = torch.arange(min(top, len(ranks)), dtype=torch.float64)
     ideal = (places + 2).log2().reciprocal().cumsum(0)[counts.clamp(max=top) - 1]
-    found = {"recall": hits / counts, "precision": hits / top, "ndcg": gains / ideal}
-    return {name: float(values.mean()) for name, values in found.items()}
+    return {"recall": hits / counts, "precision": hits / top, "ndcg": gains / ideal}
 
 
 def fitted_weights(scores: Tensor, is_listed: Tensor, gains: Tensor, depth: int) -> Tensor:
@@ -89,4 +90,7 @@ def fitted_weights(scores: Tensor, is_listed: Tensor, gains: Tensor, depth: int)
         if merit(trial) <= reached * _LEAST_GAIN:
             break
         weights, reached = trial, merit(trial)
-    return weights / spreads
+    doubt = _TRUSTED_SOURCES / (_TRUSTED_SOURCES + len(scores))
+    return (
+        ((1 - doubt) * weights / weights.sum() + doubt / len(weights)) * (spreads > 1e-9) / spreads
+    )

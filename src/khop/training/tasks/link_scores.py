@@ -169,10 +169,14 @@ class RankedTask(SteppedTask):
         ranks = rng.random_bits(0, links[:, 0], links[:, 1]) % count + 1
         return torch.stack([chance.expand(len(links)), ranks], 1)
 
-    def scores(self, outcomes: Tensor, split: int) -> dict[str, float]:
-        is_scored, mrr = ~outcomes[:, 1].isnan(), float(outcomes[:, 0].double().mean())
+    def _each(self, outcomes: Tensor, split: int) -> dict[str, Tensor]:
+        is_scored = ~outcomes[:, 1].isnan()
         found = at_k(self.items(split)[is_scored, 0], outcomes[is_scored, 1], self.plan.options.top)
-        return {"mrr": mrr, **found, "loss": -mrr}
+        return {"mrr": outcomes[:, 0].double(), **found}
+
+    def scores(self, outcomes: Tensor, split: int) -> dict[str, float]:
+        means = {name: float(x.mean()) for name, x in self._each(outcomes, split).items()}
+        return means | {"loss": -means["mrr"]}
 
     def weigh(self, models: Mapping[str, Model], checked: Mapping[str, Tensor]) -> dict[str, float]:
         """Return the weights of a sum of scores, in which the network's, if used, is 1."""
@@ -194,8 +198,10 @@ class RankedTask(SteppedTask):
         weights = dict(zip(models, found.tolist(), strict=True))
         unit = weights.get(str(self.plan.layer)) or max(weights.values())
         weights = {name: weight / unit for name, weight in weights.items()}
-        mixed = self._merit(self.outcomes(self.blend(models, weights), VALIDATION))
         winner = max(checked, key=lambda name: self._merit(checked[name]))
-        if mixed > self._merit(checked[winner]):
-            return weights
-        return {name: float(name == winner) for name in models}
+        both = checked[winner], self.outcomes(self.blend(models, weights), VALIDATION)
+        alone, mixed = (self._each(x, VALIDATION)[str(self.plan.options.metric)] for x in both)
+        # The best of several is partly lucky, so it must lead by more than chance would.
+        if (alone - mixed).mean() > 2 * (alone - mixed).std() / len(alone) ** 0.5:
+            return {name: float(name == winner) for name in models}
+        return weights

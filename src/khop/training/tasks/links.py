@@ -17,7 +17,7 @@ from khop.tables.rows import Rows
 from khop.tables.vocabulary import Vocabulary, as_integers_if_exact
 from khop.training import attribution, explain
 from khop.training.explanation import NEIGHBOUR, Explanation, best
-from khop.training.ranking.baselines import BACK, POPULARITY, Product
+from khop.training.ranking.baselines import BACK, POPULARITY, RECENT, Product
 from khop.training.ranking.mixture import best_targets
 from khop.training.report import Report
 from khop.training.splits import VALIDATION
@@ -106,16 +106,17 @@ class LinkTask(RankedTask):
                 f"long; the limit is {_MOST_RANKED_PAIRS:,}. List the pairs to score with --pairs."
             )
         names, done = self._names_of(sources, wanted.ids), 0
+        columns = source.types[0].columns if source.types else source.nodes.kinds
+        is_blind = model.network is None or not {*columns} & {*self.plan.input_columns()}
         ranker, barred = self.ranker(model), functools.partial(self.barred, None)
         pieces = best_targets(ranker, sources.clamp(min=0), targets, barred, top, self.device)
         for some, nodes, scores in pieces:
             report.progress("Ranking links", done / max(len(sources), 1))
-            # A source that is unknown, or that the model can say nothing about.
-            is_new = (sources[done : done + len(some)] < 0) | (scores[:, 0] == 0)
-            if is_new.any():
-                nodes[is_new], scores[is_new] = self._popular(
-                    sources[done:][: len(some)][is_new], top
-                )
+            own = sources[done : done + len(some)]
+            # Without links, a source is no more to a model than its columns, if it has any.
+            is_blank = (self.view.messages.summaries[0][some][:, 0] == 0) & is_blind
+            if (is_new := (own < 0) | is_blank | (scores[:, 0] == 0)).any():
+                nodes[is_new], scores[is_new] = self._popular(own[is_new], top)
             rows, places = (scores > -torch.inf).nonzero(as_tuple=True)
             yield {
                 "source": names.take((rows + done).numpy()),
@@ -132,7 +133,8 @@ class LinkTask(RankedTask):
             rows, nodes = self.barred(None, some.clamp(min=0))
             return rows[some[rows] >= 0], nodes[some[rows] >= 0]
 
-        ranker, targets = self.baselines.ranker(POPULARITY), self.source.span(1)
+        usual = (RECENT, self.baselines.settings(RECENT)[-1]) if self.plan.cuts else (POPULARITY,)
+        ranker, targets = self.baselines.ranker(*usual), self.source.span(1)
         _, nodes, scores = next(best_targets(ranker, sources, targets, barred, top, self.device))
         return nodes, scores
 
