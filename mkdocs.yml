@@ -54,6 +54,7 @@ nav:
       - cooperative.md
   - Data:
       - tables.md
+      - databases.md
       - datasets.md
       - files.md
   - Inside:

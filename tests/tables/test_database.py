@@ -4,7 +4,6 @@ import datetime
 import json
 import sqlite3
 import uuid
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -109,7 +108,8 @@ def test_tables_without_links_keys_or_rows(load, tmp_path):
 def test_the_digest_covers_which_column_is_the_time(load):
     rows, kinds = {"a": ["2020-01-01"], "b": ["2021-01-01"]}, {"a": "time", "b": "time"}
     digests = [
-        read_kinds(load(t=(rows, {"time": time, "columns": kinds}))._folder).digest for time in "aba"
+        read_kinds(load(t=(rows, {"time": time, "columns": kinds}))._folder).digest
+        for time in "aba"
     ]
     assert digests[0] == digests[2] != digests[1]
 
@@ -225,6 +225,13 @@ def test_numbers_that_spell_dates(load, cell, time):
         assert times(load(a=({"t": [cell]}, {"time": "t"})), "a") == [parse_time(time)]
 
 
+def test_small_numbers_as_times_and_a_row_of_totals_are_pointed_out(load):
+    with pytest.warns(DGLWarning, match="read as seconds since 1970"):
+        assert times(load(a=({"t": [45000]}, {"time": "t"})), "a") == [45000 * 10**6]
+    with pytest.warns(DGLWarning, match="row 2: 'Total' is read as a node"):
+        load(a=({"k": ["1", "Total"]}, {"key": "k"}))
+
+
 def test_times_that_cannot_be_read(load):
     with pytest.raises(DGLError, match="row 1, column 't'.*pass time_format"):
         load(a=({"t": ["01/03/2020"]}, {"time": "t"}))
@@ -329,7 +336,11 @@ def test_a_table_of_a_sqlite_file(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("driverId: drivers}", "driverId: driver}", "results.driverId links to 'driver'.*'drivers'"),
+        (
+            "driverId: drivers}",
+            "driverId: driver}",
+            "results.driverId links to 'driver'.*'drivers'",
+        ),
         (", key: driverId", "", "links to 'drivers', so that table needs a \"key\""),
         ("key: driverId", "key: driver_id", "no column 'driver_id'.*Did you mean 'driverid'"),
         ("key: driverId", "primary_key: driverId", "'drivers', 'primary_key'.*mean 'key'"),
@@ -338,6 +349,7 @@ def test_a_table_of_a_sqlite_file(tmp_path):
         ("key: driverId", "key: driverId, columns: {driverId: number}", "is a key or a link"),
         ("key: driverId", "key: driverId, header: perhaps", "true or false"),
         ("key: driverId", "key: driverId, table: x", "only for a SQLite file"),
+        ("time: date", "time: date, time_format: '%H %Z'", "names of zones"),
         ("links:", "link:", "Did you mean 'links'"),
         ("{raceId: races, driverId: drivers}", "[raceId]", r"must read \{column: table"),
         ("tables:", "table:", "Did you mean 'tables'"),

@@ -143,6 +143,11 @@ def test_times_are_told_by_their_values(name, cells, expected):
     assert guessed(events={"id": IDS, name: cells})["events"] == {"key": "id", **expected}
 
 
+def test_a_date_that_is_not_used_is_pointed_out():
+    guesses = propose_schema({"orders": pa.table({"created_at": IDS + 45000})}).guesses
+    assert "no time" in guesses[0] and "created_at is named like a date" in guesses[1]
+
+
 def test_times_are_borrowed_from_the_latest_link():
     found = guessed(
         products={"id": IDS, "created": days(40, "2010-01-01")},
@@ -153,6 +158,17 @@ def test_times_are_borrowed_from_the_latest_link():
     )
     times = [entry.get("time") for entry in found.values()]
     assert times == ["created", "placed", "order_id.placed", "line_id.order_id.placed", None]
+
+
+def test_a_time_that_is_borrowed_from_a_person_is_doubted():
+    users, likes = pa.table({"id": IDS, "joined": days(40)}), pa.table({"user": USES})
+    guesses = propose_schema({"users": users, "likes": likes}).guesses
+    assert "likes is dated by user.joined, though" in guesses[-1]
+
+
+def test_columns_of_any_type_are_passed_over():
+    odd = {"half": IDS.astype("float16"), "nested": [{"a": 1}] * 40, "none": pa.nulls(40)}
+    assert guessed(things={"id": IDS, **odd, "huge": IDS * 1e30}) == {"things": {"key": "id"}}
 
 
 def test_what_sqlite_declares_comes_first(tmp_path):
@@ -210,7 +226,7 @@ def test_which_files_of_a_folder_are_tables(folder):
     for _ in range(2):
         g = import_database(folder / "db", folder, overwrite=True).graph()
         assert {name: g.num_nodes(name) for name in g.ntypes} == counts
-    assert "README.txt, db, tasks, meta.json, notes.txt" in propose_schema(folder).guesses[-1]
+    assert "README.txt, db, tasks, meta.json, notes.txt" in str(propose_schema(folder).guesses)
 
 
 def test_the_written_schema_imports_alike_after_a_move(folder, tmp_path):

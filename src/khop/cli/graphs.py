@@ -90,10 +90,20 @@ def import_(
         raise BadParameter("give one of a folder or SQLite file, --schema and --edges")
     if source := database or schema:
         for_graphs = {
-            "nodes": nodes, "id": id_, "label": label, "features": features, "column": column,
-            "src": src, "dst": dst, "relation": relation, "undirected": undirected,
-            "src-type": src_type, "dst-type": dst_type, "node-type": node_type,
-            "edge-sheet": edge_sheet, "node-sheet": node_sheet,
+            "nodes": nodes,
+            "id": id_,
+            "label": label,
+            "features": features,
+            "column": column,
+            "src": src,
+            "dst": dst,
+            "relation": relation,
+            "undirected": undirected,
+            "src-type": src_type,
+            "dst-type": dst_type,
+            "node-type": node_type,
+            "edge-sheet": edge_sheet,
+            "node-sheet": node_sheet,
         }
         if flag := next(filter(for_graphs.get, for_graphs), None):
             raise DGLError(f"--{flag} goes with --edges. A database's schema says such things.")

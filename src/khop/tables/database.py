@@ -209,8 +209,8 @@ def _report_readings(tables: dict[str, LinkedRows], datings: list[_Dating]) -> N
         assert isinstance(read, DatabaseColumn)
         for is_zoned in read.times.zones:
             by_zone[is_zoned].append(f"{name}.{column}")
-        if read.times.digits:
-            warn(f"{name}.{column}: the numbers are read as dates in {read.times.digits}.")
+        if read.times.doubt:
+            warn(f"{name}.{column}: the numbers are read as {read.times.doubt}.")
     if all(by_zone.values()):
         warn(
             f"Times in {', '.join(by_zone[True])} have a time zone, but times in "

@@ -127,15 +127,16 @@ def _may_refer(
     if not column.is_unique or not column.filled:
         return not terms.is_bare_id(column.name)
     numbers = integers(column.values)
-    counts_rows = numbers is not None and int(numbers.max()) - int(numbers.min()) < len(numbers)
+    counts_rows = numbers is not None and 0 <= numbers.min() <= numbers.max() <= len(numbers)
+    is_smaller = (source.count, target) < (table.count, name)
     if source.is_own_id(column.name):
         # "id" of user_profiles may repeat that of users, but hardly one of order_items.
         is_part = source.noun[:-1] == table.noun and source.count == table.count
-        return terms.is_bare_id(column.name) and name != target and (is_part or numbers is None)
-    if terms.stem(column.name) == source.noun[-1:] and counts_rows and numbers.min() <= 1:
+        return terms.is_bare_id(column.name) and (is_part or (numbers is None and is_smaller))
+    if terms.stem(column.name) == source.noun[-1:] and counts_rows:
         return False  # As "result_id" of sprint_results, beside results.
     if column.name.lower() == key.name.lower() and not table.is_own_id(key.name):
-        return (table.count, name) > (source.count, target)  # One way only.
+        return is_smaller  # One way only.
     return True
 
 
@@ -231,7 +232,9 @@ def _key(table: Survey, declared: Declared | None, links: list[Link], name: str)
             # A table of details has the key of the table that it adds to.
             if column.position == 0 and len(outgoing) == 1 and table.count > 1:
                 return column
-        elif (column.position == 0 and (terms.is_id(column.name) or column.kind == "category")) or (terms.is_id(column.name, surely=True) and terms.stem(column.name) == table.noun[-1:]):
+        elif (column.position == 0 and (terms.is_id(column.name) or column.kind == "category")) or (
+            terms.is_id(column.name, surely=True) and terms.stem(column.name) == table.noun[-1:]
+        ):
             return column
     return None
 

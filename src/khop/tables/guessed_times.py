@@ -10,10 +10,8 @@ from khop.tables import cells as convert
 from khop.tables import terms
 from khop.tables.guessed_links import Link
 from khop.tables.surveying import Survey, Surveyed
-from khop.tables.times import TimeReader, digit_format
+from khop.tables.times import LEAST_UNIX, TimeReader, digit_format
 
-# Smaller numbers, which are before 1980 as seconds, more likely measure how long something took.
-_LEAST_UNIX = 3e8
 _DAYS = ("%d/%m/", "%m/%d/", "%d.%m.", "%d-%m-", "%m-%d-", "%d %b ", "%d-%b-")
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
@@ -38,6 +36,14 @@ def guess_times(
         found = (_as_time(table, column, time_format) for column in table.columns)
         if usable := [time for time in found if time]:
             own[name] = min(usable, key=lambda time: (time.rank, time.middle))
+            continue
+        notes += [
+            f"{name}.{column.name} is named like a date, but too few of its values are dates."
+            for column in table.columns
+            if terms.names_date(column.name)
+            and terms.time_rank(column.name, table.noun) is not None
+            if column.kind != "time" or 2 * column.filled < table.count
+        ]
     # Rows that others refer to were there before they were closed or changed.
     referred = {link.target for link in links if link.table != link.target}
     own = {
@@ -53,6 +59,16 @@ def guess_times(
     for name in tables:
         if time := _own_or_borrowed(name, own, usable_links, ()):
             times[name] = time
+            ends = (
+                link.target
+                for link in links
+                if link.table == name and time.name.startswith(f"{link.column.name}.")
+            )
+            if any(terms.are_people(tables[target].noun) for target in ends):
+                notes.append(
+                    f"{name} is dated by {time.name}, though its rows may be much later. "
+                    "If so, they show the future: give the table a time of its own."
+                )
             if len(time.formats) > 1:
                 notes.append(
                     f"{name}.{time.name} may be in {' or '.join(time.formats)}: "
@@ -93,7 +109,7 @@ def _as_time(table: Survey, column: Surveyed, time_format: str | None) -> Time |
     except convert.BadCellError:
         return None
     if digit_format(numbers) == "%Y" or not (
-        digit_format(numbers) or np.median(numbers) > _LEAST_UNIX
+        digit_format(numbers) or np.median(numbers) > LEAST_UNIX
     ):
         return None
     middle = _middle(sample, time_format)

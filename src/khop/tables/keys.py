@@ -11,6 +11,7 @@ from khop.tables.vocabulary import as_integers_if_exact
 
 _FLOAT64_EXACT = 1 << 53
 _WHOLE = r"^-?\d+(\.0*)?$"
+_MAY_VARY = r"^[-+.,:\deT ]+$|^\s|\s$"
 # Spellings of one value that saving a table brings about, and what is left of each.
 _LOOSER = (
     (r"^([-+]?\d+)[.,]0*$", r"\1"),
@@ -23,7 +24,8 @@ def as_keys(cells: Any) -> Any:
     """Return the cells (K,) of a key or a link as int64 or else as strings, with null for gaps."""
     kind = cells.type
     if pa.types.is_floating(kind):
-        cells = pc.if_else(pc.is_nan(cells), None, cells).cast(pa.float64())
+        cells = cells.cast(pa.float64())
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
         rounded = pc.index(pc.greater(pc.abs(cells), float(_FLOAT64_EXACT)), True).as_py()
         if rounded >= 0:
             problem = "has lost digits as a float. Save the column as integers or as text."
@@ -80,10 +82,17 @@ def find_rows(values: Any, keys: Any) -> np.ndarray:
     values = values.cast(pa.large_string())
     places = _places(values, keys)
     if len(lost := np.flatnonzero(places < 0)):
-        wanted, known = _loose(values.take(lost)), _loose(keys)
+        wanted = _loose(values.take(lost))
+        # Most keys have no other spelling, and rewriting them all would copy them several times.
+        near = pc.indices_nonzero(
+            pc.or_(pc.is_in(keys, wanted), pc.match_substring_regex(keys, _MAY_VARY))
+        )
+        known = _loose(keys.take(near))
         first, last = _places(wanted, known), len(known) - 1 - _places(wanted, known[::-1])
         # 7 is neither of "07" and "007".
-        places[lost] = np.where(first == last, first, -1)
+        places[lost] = np.append(near.to_numpy().astype(np.int32), -1)[
+            np.where(first == last, first, -1)
+        ]
     return places
 
 

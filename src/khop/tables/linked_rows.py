@@ -11,7 +11,7 @@ from khop.tables import cells as convert
 from khop.tables import keys
 from khop.tables.columns import TableColumn
 from khop.tables.naming import find_column
-from khop.tables.reading import Columns, add_features, feature_positions
+from khop.tables.reading import Columns, add_features, feature_positions, warn_of_totals
 from khop.tables.rows import Rows, warn
 from khop.tables.spec import DatabaseTable
 from khop.tables.times import TimeReader
@@ -121,6 +121,7 @@ class LinkedRows:
         self.ids = pa.array(np.arange(rows.count)) if self.key is None else keys.joined(pieces)
         del pieces
         self._check_key()
+        warn_of_totals(rows, self.ids)
         self._replace_misfits(features, scratch)
         self.columns = {rows.names[position]: column for position, column in features.items()}
         if self.table.features is not None:

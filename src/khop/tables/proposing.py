@@ -58,7 +58,9 @@ def propose(source: Any, options: dict[str, Any]) -> Proposal:
             others.append(found.pop(name).entry["file"].name)
             surveys.pop(name, None)
     if not found:
-        raise DGLError(f"There is no table in {source}" + (f", only {others[:30]}." if others else "."))
+        raise DGLError(
+            f"There is no table in {source}" + (f", only {others[:30]}." if others else ".")
+        )
     notes = [f"Left out, as no tables: {', '.join(others[:30])}."] if others else []
     declared = {name: stated for name in surveys if (stated := found[name].declared)}
     keys, links = guess_links(surveys, declared, notes)

@@ -38,9 +38,14 @@ def read_nodes(table: NodeTable, ids: Vocabulary, scratch: IO[bytes]) -> Columns
         index, first = int(repeats[0]), int(codes[repeats[0]])
         problem = f"the id {ids.words[first].as_py()!r} repeats {rows.place(first, index)}."
         raise rows.error(index, rows.id_columns[0], problem)
-    if len(codes) > 1 and _TOTAL.fullmatch(last := ids.words[-1].as_py()):
-        warn(f"{rows.place(len(codes) - 1)}: {last!r} is read as a node. Remove a row of totals.")
+    warn_of_totals(rows, ids.words)
     return columns
+
+
+def warn_of_totals(rows: Rows, ids: pa.Array) -> None:
+    """Point out a last row whose id is "Total" or the like."""
+    if len(ids) > 1 and _TOTAL.fullmatch(last := str(ids[-1].as_py())):
+        warn(f"{rows.place(len(ids) - 1)}: {last!r} is read as a node. Remove a row of totals.")
 
 
 def read_edges(

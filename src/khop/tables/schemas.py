@@ -84,6 +84,8 @@ def _table(entry: Any, defaults: Mapping[str, Any], home: Path) -> DatabaseTable
         raise DGLError('"file" must say where its rows are.')
     table = DatabaseTable(options.pop("file"), **{**defaults, **options})
     table._check()
+    if "%Z" in (table.time_format or ""):
+        raise DGLError('"time_format" cannot tell offsets from names of zones (%Z). Use %z.')
     for column, kind in table.columns.items():
         if kind not in KINDS:
             hint = suggestion(kind, KINDS)

@@ -48,16 +48,15 @@ class Surveyed:
             self._samples = [some[::2] for some in self._samples]
         try:
             some = keys.as_keys(present.take(np.arange(0, len(present), self._step)))
+            if convert.is_text(some):
+                some = pc.utf8_slice_codeunits(some, 0, _LONGEST_KEY)
+            self._samples.append(some := some.drop_null())
+            if self._pieces is not None and self._may_be_key(cells, some):
+                self._pieces.append(keys.as_keys(cells))
+                return
         except convert.BadCellError:
-            self._pieces = None
-            return
-        if convert.is_text(some):
-            some = pc.utf8_slice_codeunits(some.drop_null(), 0, _LONGEST_KEY)
-        self._samples.append(some.drop_null())
-        if self._pieces is not None and self._may_be_key(cells, some):
-            self._pieces.append(keys.as_keys(cells))
-        else:
-            self._pieces = None
+            pass  # Such as lists, which are neither keys nor links.
+        self._pieces = None
 
     def _may_be_key(self, cells: Any, some: Any) -> bool:
         if self._is_expected:
@@ -72,7 +71,7 @@ class Surveyed:
         is_likely = self.position == 0 or terms.is_id(self.name)
         if not is_likely and sum(piece.nbytes for piece in self._pieces or ()) > _MOST_BYTES:
             return False
-        return keys.first_repeat(some) is None and keys.first_repeat(cells[:_SAMPLE]) is None
+        return not (keys.first_repeat(some) or keys.first_repeat(keys.as_keys(cells[:_SAMPLE])))
 
     def finish(self) -> None:
         """Fill in the attributes."""

@@ -46,14 +46,14 @@ _NEVER = _set(
 _CHANGED = _set("update updated modified modification changed edited last latest loaded synced")
 _LATE = _set(
     "approved archived canceled cancelled cancellation churn churned close closed closing "
-    "completed completion deleted delivered delivery discharge end ended final finish finished left "
-    "paid refunded removed resolved return returned ship shipped shipping stop terminated to"
+    "completed completion deleted delivered delivery discharge end ended final finish finished "
+    "left paid refunded removed resolved return returned ship shipped shipping stop terminated to"
 )
 _CREATED = _set("create created creation inserted")
 _EARLY = _set(
-    "added begin booked debut event first from hire hired issued join joined open opened order ordered "
-    "placed posted published purchase registered registration release sent sign signup since "
-    "start started submitted transaction"
+    "added begin booked debut event first from hire hired issued join joined open opened order "
+    "ordered placed posted published purchase registered registration release sent sign signup "
+    "since start started submitted transaction"
 )
 # The ranks that `time_rank` gives to times of an outcome, and of the latest change.
 LATE, CHANGED = 5, 6
@@ -127,7 +127,12 @@ def names_own_table(name: str) -> bool:
 def names_person(name: str, noun: Words) -> bool:
     """Say whether a name is like "owner_id" or "created_by", and a table one of people."""
     found = stem(name)
-    return bool(found and noun) and found[-1] in _PERSON_ROLES and noun[-1] in _PERSONS
+    return bool(found) and found[-1] in _PERSON_ROLES and are_people(noun)
+
+
+def are_people(noun: Words) -> bool:
+    """Say whether a table is one of users, customers or the like."""
+    return bool({*noun[-1:]} & _PERSONS)
 
 
 def names_end(name: str) -> bool:
@@ -145,6 +150,11 @@ def names_time(name: str) -> bool:
     return (
         bool({*words(name)} & (_TIME_WORDS | _CREATED | _set("joined"))) or "time" in name.lower()
     )
+
+
+def names_date(name: str) -> bool:
+    """Say whether a name leaves no doubt, as "time" does, which may also be a duration."""
+    return bool({*words(name)[-1:]} & _set("date datetime timestamp at created"))
 
 
 def time_rank(name: str, noun: Words) -> int | None:

@@ -15,6 +15,8 @@ from khop.tables import cells as convert
 
 # From these sizes on, numbers count finer units: 1e11 is the year 1973 in ms, but 5138 in seconds.
 _PER_SECOND = ((1e17, 10**9), (1e14, 10**6), (1e11, 10**3))
+# Smaller numbers, which are before 1980 as seconds, more likely count something else.
+LEAST_UNIX = 3e8
 _DAY = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _DIGITS = {
     "%Y": r"^(1[5-9]|20)\d\d$",
@@ -28,14 +30,15 @@ class TimeReader:
     """Converts the batches of one column. The first that has values decides what numbers mean.
 
     Attributes:
-        digits: The format in which numbers such as 20240531 are read, if they spell dates.
+        doubt: How numbers are read, if they are not plainly Unix times.
         zones: Holds ``True`` if a time had a zone, and ``False`` if one had none.
     """
 
     def __init__(self, time_format: str | None) -> None:
         self._format = time_format
         self._per_second: int | None = None
-        self.digits: str | None = None
+        self._digits: str | None = None
+        self.doubt = ""
         self.zones: set[bool] = set()
 
     def read(self, cells: Any) -> np.ndarray:
@@ -63,8 +66,12 @@ class TimeReader:
         if self._per_second is None:
             size = np.median(np.abs(numbers[present]))
             self._per_second = next((count for least, count in _PER_SECOND if size >= least), 1)
-            self.digits = None if self._format else digit_format(numbers[present])
-        if spelled := self._format or self.digits:
+            self._digits = None if self._format else digit_format(numbers[present])
+            if self._digits:
+                self.doubt = f"dates in {self._digits}"
+            elif size < LEAST_UNIX and not self._format:
+                self.doubt = "seconds since 1970. If they count days, save them as dates"
+        if spelled := self._format or self._digits:
             self.zones.add(False)
             return convert.as_times(_as_digits(numbers), spelled)
         self.zones.add(True)

@@ -11,7 +11,7 @@ from khop.errors import DGLError
 from khop.tables.part import Batch, Part, check_width
 from khop.tables.text import Opener
 
-_BATCH_CELLS = 1 << 21
+_BATCH_CELLS, _BATCH_BYTES = 1 << 21, 1 << 26
 
 
 class _TypedPart(Part):
@@ -65,7 +65,9 @@ class ParquetPart(_TypedPart):
                 for group in range(file.num_row_groups)
                 for column in range(file.metadata.num_columns)
             )
-            size = max(1, _BATCH_CELLS * file.metadata.num_rows // max(1, cells))
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            nbytes = sum(group.total_byte_size for group in groups)
+            size = _batch_rows(file.metadata.num_rows, cells, nbytes)
             yield from self._numbered(file.iter_batches(size))
 
 
@@ -85,13 +87,21 @@ class FramePart(_TypedPart):
 
     def batches(self) -> Iterator[Batch]:
         """Yield all the rows."""
-        size = max(1, _BATCH_CELLS // max(1, len(self.header)))
+        size = _batch_rows(
+            len(self._table), len(self._table) * len(self.header), self._table.nbytes
+        )
         return self._numbered(self._table.to_batches(size))
+
+
+def _batch_rows(rows: int, cells: int, nbytes: int) -> int:
+    """Bound a batch by its bytes too, since cells of text may be long."""
+    return max(1, min(_BATCH_CELLS * rows // max(1, cells), _BATCH_BYTES * rows // max(1, nbytes)))
 
 
 def _open_parquet(raw: Any) -> Any:
     # Spark's times, if read as nanoseconds, wrap around outside the years 1677 to 2262.
-    return pa.parquet.ParquetFile(raw, coerce_int96_timestamp_unit="us")
+    # Arrow's buffering ahead would hold the whole file in memory.
+    return pa.parquet.ParquetFile(raw, coerce_int96_timestamp_unit="us", pre_buffer=False)
 
 
 def _plain(cells: Any) -> Any:
