@@ -225,6 +225,13 @@ def test_numbers_that_spell_dates(load, cell, time):
         assert times(load(a=({"t": [cell]}, {"time": "t"})), "a") == [parse_time(time)]
 
 
+def test_small_numbers_as_times_and_a_row_of_totals_are_pointed_out(load):
+    with pytest.warns(DGLWarning, match="read as seconds since 1970"):
+        assert times(load(a=({"t": [45000]}, {"time": "t"})), "a") == [45000 * 10**6]
+    with pytest.warns(DGLWarning, match="row 2: 'Total' is read as a node"):
+        load(a=({"k": ["1", "Total"]}, {"key": "k"}))
+
+
 def test_times_that_cannot_be_read(load):
     with pytest.raises(DGLError, match="row 1, column 't'.*pass time_format"):
         load(a=({"t": ["01/03/2020"]}, {"time": "t"}))
@@ -342,6 +349,7 @@ def test_a_table_of_a_sqlite_file(tmp_path):
         ("key: driverId", "key: driverId, columns: {driverId: number}", "is a key or a link"),
         ("key: driverId", "key: driverId, header: perhaps", "true or false"),
         ("key: driverId", "key: driverId, table: x", "only for a SQLite file"),
+        ("time: date", "time: date, time_format: '%H %Z'", "names of zones"),
         ("links:", "link:", "Did you mean 'links'"),
         ("{raceId: races, driverId: drivers}", "[raceId]", r"must read \{column: table"),
         ("tables:", "table:", "Did you mean 'tables'"),
