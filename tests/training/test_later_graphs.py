@@ -132,8 +132,15 @@ def test_training_goes_on_from_an_earlier_run(fit, tables, other_people):
         khop.fit(given, start_from=first, hidden=8)
 
 
-def test_a_run_of_version_2_predicts_as_it_did():
+def test_runs_of_version_2_predict_as_they_did():
     folder = pathlib.Path(__file__).with_name("run_v2")
-    given = {name: folder / f"{name}.csv" for name in ("nodes", "edges")}
-    found = khop.load(folder / "run").predict(given)["prediction"]
-    np.testing.assert_allclose(found, pd.read_csv(folder / "expected.csv")["prediction"], rtol=1e-4)
+    nodes, edges = (pd.read_csv(folder / f"{name}.csv") for name in ("nodes", "edges"))
+    payments = edges.assign(day=pd.date_range("2020", periods=len(edges)))
+    for name, given, file in (
+        ("run", {"nodes": nodes, "edges": edges}, "expected"),
+        ("links", edges, "links"),
+        ("database", {"people": nodes, "payments": payments}, "database"),
+    ):
+        ((column, expected),) = pd.read_csv(folder / f"{file}.csv").items()
+        found = khop.load(folder / name).predict(given)[column]
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)

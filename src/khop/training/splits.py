@@ -70,7 +70,8 @@ def latest_as_validation(splits: Tensor, times: Tensor) -> Tensor:
     """Return ``splits`` (M,) with the latest seventh of the training rows for validation."""
     trained = times[splits == TRAIN]
     cut = trained.kthvalue(max(len(trained) * 6 // 7, 1)).values
-    return splits.masked_fill((splits == TRAIN) & (times > cut), VALIDATION)
+    is_late = times > cut if cut < trained.max() else times >= cut
+    return splits.masked_fill((splits == TRAIN) & is_late, VALIDATION)
 
 
 def cuts_by_time(times: Tensor, validation: float, test: float) -> Tensor | None:
