@@ -5,6 +5,7 @@ who leaves, what they spend and what they buy can be learnt from earlier orders.
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import pathlib
 import re
@@ -69,11 +70,19 @@ def _write(stem, columns):
     pa.parquet.write_table(pa.table(columns), stem.with_suffix(".parquet"))
 
 
-def watch_memory(peak):
-    while True:
-        status = pathlib.Path("/proc/self/status").read_text()
-        peak[0] = max(peak[0], int(re.search(r"RssAnon:\s*(\d+)", status)[1]) * 1024)
-        time.sleep(0.01)
+@contextlib.contextmanager
+def peak_memory():
+    """Yield a list whose one item follows the most anonymous memory so far, in bytes."""
+    peak, done = [0], threading.Event()
+
+    def watch():
+        while not done.wait(0.01):
+            status = pathlib.Path("/proc/self/status").read_text()
+            peak[0] = max(peak[0], int(re.search(r"RssAnon:\s*(\d+)", status)[1]) * 1024)
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield peak
+    done.set()
 
 
 def main():
@@ -89,11 +98,11 @@ def main():
     writer.join()
     from khop.tables import import_database, propose_schema
 
-    peak, start = [0], time.perf_counter()
-    threading.Thread(target=watch_memory, args=(peak,), daemon=True).start()
-    proposal = propose_schema(args.tables)
-    middle = time.perf_counter()
-    import_database(args.out, proposal, overwrite=True)
+    with peak_memory() as peak:
+        start = time.perf_counter()
+        proposal = propose_schema(args.tables)
+        middle = time.perf_counter()
+        import_database(args.out, proposal, overwrite=True)
     print(*proposal.guesses, sep="\n")
     print(
         f"{args.rows:,} rows: {middle - start:.1f} s to propose, "

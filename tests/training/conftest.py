@@ -8,7 +8,7 @@ import khop
 
 
 def generated(count=400, seed=0):
-    """Return people whose labels follow from their own columns, their neighbours' and their edges'."""
+    """Return people whose labels follow from their own columns and from their surroundings."""
     random = np.random.default_rng(seed)
     ids = np.array([f"p{node}" for node in range(count)])
     src, dst = np.arange(count).repeat(2), random.integers(count, size=2 * count)

@@ -77,7 +77,7 @@ def altered(tables, time, seed):
     orders, refunds, customers = tables["orders"], tables["refunds"], tables["customers"]
     is_late, ahead = orders["day"] > time, orders["shipped"] > time
     orders.loc[ahead, "shipped"] += pd.Timedelta(days=9)
-    orders.loc[is_late, ["amount", "paid by"]] = 1e30, "gold"
+    orders.loc[is_late, ["amount", "paid by"]] = 1e7, "gold"
     orders.loc[is_late, "customer"] = random.permutation(orders["customer"][is_late])
     orders.loc[is_late, "day"] = time + pd.Timedelta(microseconds=1)
     refunds.loc[refunds["order"].isin(orders["order"][is_late]), "share"] = np.nan

@@ -17,10 +17,10 @@ from khop.core import DGLGraph
 from khop.distributed import exit_client
 from khop.errors import DGLWarning
 from khop.training.options import Invocation
-from khop.training.predicting import Predictor
+from khop.training.predicting import open_predictor
 from khop.training.report import Report
 from khop.training.run_folder import RunFolder
-from khop.training.tasks import Wanted
+from khop.training.task import Wanted
 from khop.training.train import train
 
 # Smaller graphs take paths that need no kernel.
@@ -107,7 +107,7 @@ def _command(task: str, *models: str) -> None:
             # Small graphs are otherwise trained on whole.
             chosen |= {} if model == "auto" else {"fanout": 10}
             train(Invocation(graph, run, chosen), cpu, Report(), threading.Event())
-            list(Predictor(RunFolder(run), None, cpu).predictions(Wanted(), Report()))
+            list(open_predictor(RunFolder(run), None, cpu).predictions(Wanted(), Report()))
 
 
 def _imported(folder: Path) -> Path:

@@ -82,7 +82,7 @@ def _others(side: Side, options: Options, targets: Targets | None) -> list[str]:
 
 
 def choose_columns(side: Side, sample: Tensor, options: Options, targets: Targets | None) -> Chosen:
-    """Judge the columns by the rows ``sample`` (K,). ``targets`` are given if they are this side's."""
+    """Judge the columns by the rows ``sample`` (K,). ``targets`` are this side's, if any."""
     chosen, used = Chosen({}, {}), {*map(normal_name, (*options.use, *options.text))}
     for name in _others(side, options, targets):
         form = _form_of(side, name, sample, options)
@@ -164,7 +164,7 @@ def _by_values(
 
 
 def gives_away(side: Side, name: str, rows: Tensor, label: Label, labels: Tensor) -> bool:
-    """Say whether a column tells the ``labels`` (K, ...) of ``rows`` (K,). Warn if it nearly does."""
+    """Say whether a column tells the ``labels`` (K, ...) of ``rows`` (K,). Warn if nearly."""
     values, is_coded = as_numbers(side.columns[name][rows])[:, 0], side.names(name) is not None
     is_present = values >= 0 if is_coded else values.isfinite()
     values, labels = values[is_present], labels[is_present]

@@ -83,7 +83,7 @@ class Table:
 
     @functools.cached_property
     def times(self) -> Tensor:
-        """When each row (M,) came to be. An unknown time is ``NEVER``: it may be anyone's future."""
+        """When each row (M,) came to be. An unknown time is ``NEVER``: it may lie ahead."""
         if self.time is None:
             return torch.full((1,), MISSING_TIME).expand(self.count)
         pieces = torch.arange(self.count).split(_STEP_ROWS)
@@ -154,7 +154,7 @@ class Database:
 
 
 def present(tables: Iterable[Table], until: int) -> int:
-    """Return the next second after the tables' latest row up to ``until``; for dates, the next day."""
+    """Return the second after the tables' latest row up to ``until``; for dates, the next day."""
     seen = [table.times[table.times <= until] for table in tables if table.time]
     latest = max((int(times.max()) for times in seen if len(times)), default=0)
     step = SECOND if latest % DAY else DAY

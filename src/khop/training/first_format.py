@@ -47,7 +47,7 @@ def upgraded(plan: Plan, source: Source, weights: Mapping[str, Tensor], spare: P
             columns.append(Column(name, kind, NAMES, table[sample[:1]].numel(), vocabulary=words))
             continue
         keys = {role: f"encoders.{place}.{role}" for role in ("center", "scale")}
-        scaler = {role: weights[key].tolist() for role, key in keys.items() if key in weights}
+        scaler: Any = {role: weights[key].tolist() for role, key in keys.items() if key in weights}
         columns.append(
             dataclasses.replace(fit_numbers(name, kind, table, sample), has_gaps=True, **scaler)
         )

@@ -1,6 +1,6 @@
 """The graph that messages travel on: each link in both directions, and no held-out link at all.
 
-It is a partition of its own, over the source's nodes, which ``message_files`` writes once and keeps.
+It is a partition of its own, over the source's nodes, which ``message_files`` writes and keeps.
 So samplers need no masks, and nothing that reads it can see what was held out.
 """
 
@@ -113,7 +113,7 @@ class MessageGraph:
         return torch.cat([kept, held_out[torch.isin(held_out[:, 1], nodes)]])
 
     def links_from(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Return, for the kept links that leave ``nodes`` (K,), the place there and the end (X,)."""
+        """Return the kept links that leave ``nodes`` (K,): the place there, and the end (X,)."""
         size, found = self.source.num_nodes, []
         # Every link has a message back, which leads to its own.
         for stored, _ in self._links:
@@ -137,7 +137,7 @@ def spans(ascending: Tensor, starts: Tensor, stops: Tensor) -> tuple[Tensor, Ten
 
 
 def ranges(firsts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Count ``counts`` (K,) up from ``firsts`` (K,). Return each number's range, and itself (X,)."""
+    """Count ``counts`` (K,) up from ``firsts`` (K,). Return each one's range, and it (X,)."""
     owners = torch.repeat_interleave(counts)
     return owners, (firsts - (counts.cumsum(0) - counts))[owners] + torch.arange(len(owners))
 

@@ -56,7 +56,7 @@ def bags(
     table: Tensor,
     dropout: float = 0,
 ) -> Tensor:
-    """Sum the rows of ``table`` (V, W) for ``tokens`` (K, T). Each column's weights have length 1."""
+    """Sum the rows of ``table`` (V, W) for ``tokens`` (K, T). A column's weights have norm 1."""
     own, (count, width) = weights[tokens], tokens.shape
     norms = own.new_zeros(count, len(encoder.columns)).index_add_(1, owners, own.square())
     own = functional.dropout(own * norms.clamp_(min=1).rsqrt_()[:, owners], dropout, dropout > 0)
@@ -204,7 +204,7 @@ class Network(nn.Module):
         return h
 
     def _first_by_means(self, block: DGLGraph, inputs: Inputs) -> Tensor:
-        """A linear mixer commutes with the mean, so it need only meet the far fewer destinations."""
+        """A linear mixer commutes with the mean, so it need only meet the few destinations."""
         edges, linear, layer = contents(block).relations[0], self.mixer.linear, self.layers[0]
         assert linear is not None and isinstance(layer, Layer) and isinstance(layer.conv, SAGEConv)
 

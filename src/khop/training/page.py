@@ -9,7 +9,8 @@ from typing import Any
 _MOST_SHOWN = 25
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse } img { max-width: 100% }
@@ -30,7 +31,8 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def _picture(png: bytes, text: str) -> str:
-    return f'<p><img alt="{html.escape(text)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+    data = base64.b64encode(png).decode()
+    return f'<p><img alt="{html.escape(text)}" src="data:image/png;base64,{data}">'
 
 
 def report_page(aim: str, metrics: Mapping[str, Any], pictures: Mapping[str, bytes]) -> bytes:

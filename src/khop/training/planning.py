@@ -41,7 +41,7 @@ _TREE_BYTES_PER_INPUT = 4 * (5 + 5) * 2
 def planned_task(
     invocation: Invocation, earlier: Plan | None, is_resumed: bool, device: torch.device
 ) -> GraphTask:
-    """With all ranks, return the task, which takes over from the ``earlier`` plan if there is one."""
+    """With all ranks, return the task, which takes over from the ``earlier`` plan, if any."""
     given = {**invocation.chosen, "targets": invocation.targets is not None}
     refuse(given, ("targets", "until", "days"), "a label in a database. See `khop import --schema`")
     options = earlier.options if earlier else Options(**invocation.chosen)

@@ -83,7 +83,7 @@ def chart(shown: Chart) -> bytes:
 def explanation(
     title: str, subject: str, rows: Sequence[Mapping[str, Any]], neighbour: str
 ) -> bytes:
-    """Draw the effects of columns as bars, and those of the rows of the kind ``neighbour`` as rays."""
+    """Draw the effects of columns as bars, and of rows of the kind ``neighbour`` as rays."""
     columns, nodes = (
         [x for x in rows if (x["kind"] == neighbour) == is_node] for is_node in (False, True)
     )

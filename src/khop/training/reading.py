@@ -92,7 +92,7 @@ def encoded(encoder: Encoder, side: Side, derived: Sequence[Rows] = ()) -> tuple
             read = _raw_reader(encoder, place, side)
         if column.is_numeric:
             scaler = torch.tensor([column.center, column.scale], dtype=torch.float64)
-            numbers.append(functools.partial(_scaled, encoder, column, *scaler, read))
+            numbers.append(functools.partial(_scaled, encoder, column, scaler[0], scaler[1], read))
         else:
             tokens.append(read)
     return (
@@ -135,7 +135,7 @@ def _are_numbers(words: Any) -> bool:
 
 
 def _fitted(tokens: Tensor, width: int) -> Tensor:
-    """Return ``tokens`` (K, ...) as (K, width). Of a set that is too long, the known ones go first."""
+    """Return ``tokens`` (K, ...) as (K, width). Of too long a set, the known ones are kept."""
     tokens = tokens[:, None] if tokens.ndim == 1 else tokens
     if tokens.shape[1] > width:
         return tokens.sort(1, descending=True).values[:, :width]

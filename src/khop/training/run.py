@@ -75,8 +75,8 @@ class Run:
     """A trained model, with all that it needs to predict on any graph with the same columns.
 
     ``fit`` and ``load`` return one. Its methods take ``graph``, ``nodes`` and ``edges`` as ``fit``
-    does, and by default use the graph that it was trained on. The latest graph folder stays open, so
-    further calls on it read only what they need.
+    does, and by default use the graph that it was trained on. The latest graph folder stays open,
+    so further calls on it read only what they need.
 
     Attributes:
         path: The run's folder, which also holds ``report.html``.
@@ -108,7 +108,7 @@ class Run:
         targets: Any = None,
         until: Any = None,
     ) -> pa.Table:
-        """Return the predictions, a row for each node or edge, or ``top`` rows for each node's links.
+        """Return a row for each node, edge or target, or ``top`` rows for each node's links.
 
         Args:
             ids: Only these nodes, in this order; for a label of edges, (source, target) pairs.
@@ -211,7 +211,8 @@ def fit(
     Args:
         graph: A folder that ``khop import`` or ``khop partition`` wrote, a table of edges, or a
             dict with "nodes" and "edges". With ``of``, also what ``import_database`` takes.
-        nodes: A table with a row for each node: a file, a data frame or a ``khop.tables.NodeTable``.
+        nodes: A table with a row for each node: a file, a data frame or a ``NodeTable``. For
+            two types of nodes, a list of ``NodeTable``.
         edges: Likewise a row for each edge, if ``graph`` is not given.
         targets: For a database, a table with the key of the table ``of``, labels and times.
         out: The run's folder. Tables are imported into it. By default a temporary one, which lasts
@@ -226,11 +227,13 @@ def fit(
         options: The flags of ``khop train``: ``label``, ``label_kind``, ``split``, ``metric``,
             ``task``, ``model``, ``unlabelled``, ``use``, ``ignore``, ``text``, ``text_encoder``,
             ``embeddings``, ``hidden``, ``layers``, ``fanout``, ``batch_size``, ``learning_rate``,
-            ``epochs``, ``patience``, ``seed``, ``top``, ``of``, ``src``, ``at``, ``until``, ``days``.
+            ``epochs``, ``patience``, ``seed``, ``top``, ``of``, ``src``, ``at``, ``until`` and
+            ``days``.
 
     Example:
         >>> import pyarrow
-        >>> people = pyarrow.table({"id": range(60), "age": [20.5, 60.5] * 30, "fee": [9.5, 5.5] * 30})
+        >>> columns = {"id": range(60), "age": [20.5, 60.5] * 30, "fee": [9.5, 5.5] * 30}
+        >>> people = pyarrow.table(columns)
         >>> friends = pyarrow.table({"src": range(59), "dst": range(1, 60)})
         >>> run = khop.fit(friends, nodes=people, label="fee", model="trees", verbose=False)
         >>> run.predict(ids=[3]).column_names
@@ -245,9 +248,7 @@ def fit(
         if get_num_client() > 1 and (out is None or not isinstance(given, Path)):
             raise DGLError('Under torchrun, all ranks need one graph folder and one "out".')
         folder = Path(scratch[0].name if out is None else out)
-        earlier = (
-            start_from.path if isinstance(start_from, Run) else start_from and Path(start_from)
-        )
+        earlier = start_from.path if isinstance(start_from, Run) else start_from
         invocation = Invocation(
             folder,
             folder,
@@ -256,7 +257,7 @@ def fit(
             overwrite,
             cooperative,
             device,
-            earlier or None,
+            Path(earlier) if earlier else None,
             None,
             targets,
         )
@@ -304,7 +305,7 @@ def _own_generators() -> Iterator[None]:
 def _graph_of(
     given: Path | Tables | DatabaseTables, invocation: Invocation
 ) -> Iterator[Invocation]:
-    """Yield the invocation with its graph. Tables are imported beside any that the run still needs."""
+    """Yield the invocation with its graph. Tables are imported beside any that are in use."""
     if isinstance(given, Path):
         yield dataclasses.replace(invocation, graph=given)
         return
@@ -312,7 +313,7 @@ def _graph_of(
     resuming.is_resumed(invocation)
     with run.claimed():
         home.mkdir(exist_ok=True)
-        earlier = invocation.start_from and RunFolder(invocation.start_from).plan()
+        earlier = RunFolder(invocation.start_from).plan() if invocation.start_from else None
         folder = Path(tempfile.mkdtemp(prefix=f"{NAME}-", dir=home))
         folder.chmod(home.stat().st_mode)
         try:

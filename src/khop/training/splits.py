@@ -75,7 +75,7 @@ def latest_as_validation(splits: Tensor, times: Tensor) -> Tensor:
 
 
 def cuts_by_time(times: Tensor, validation: float, test: float) -> Tensor | None:
-    """Return the times (2,) from which about those shares of ``times`` (K,) lie, if there are any."""
+    """Return the times (2,) from which about those shares of ``times`` (K,) lie, if any do."""
     distinct, counts = times.unique(return_counts=True)
     if len(distinct) < 3:
         return None

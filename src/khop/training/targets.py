@@ -110,8 +110,9 @@ def _check(side: Side, column: str, targets: Targets, needs_test: bool) -> None:
             raise DGLError(f"The column {column!r} has a class that the earlier run did not know.")
         if label.outputs < 2 or (needs_test and not all(counts)):
             raise DGLError(
-                f"The column {column!r} has {label.outputs:,} classes among {sum(counts):,} labelled "
-                f"{side.what}s. Training needs at least 2 classes, and a class with 4 rows or more."
+                f"The column {column!r} has {label.outputs:,} classes among {sum(counts):,} "
+                f"labelled {side.what}s. Training needs at least 2 classes, and a class with 4 "
+                "rows or more."
             )
     for split, count in enumerate(counts[: 2 + needs_test]):
         if not count:

@@ -52,7 +52,7 @@ class View:
     def __init__(self, messages: MessageGraph, encoder: Encoder, device: torch.device) -> None:
         self.source, self.messages, self.device = messages.source, messages, device
         both = encoded(encoder, self.source.nodes, messages.summaries)
-        self._features = {
+        self._features: dict[str, Any] = {
             name: x for name, x in zip(Inputs._fields, both, strict=False) if x.shape[1]
         }
         self._is_spread = self.source.graph is not None and get_num_client() > 1
@@ -164,7 +164,10 @@ class Surroundings:
                 view.graph, self._asked.to(view.graph.device)
             )
         self._blocks = [block.to(view.device) for block in blocks]
-        self.nodes, self.num_edges = found.cpu(), sum(block.num_edges() for block in blocks)
+        self.nodes, self.num_edges = (
+            torch.as_tensor(found).cpu(),
+            sum(block.num_edges() for block in blocks),
+        )
         self.counts = [len(self._asked), *(block.num_src_nodes() for block in blocks[::-1])]
         with torch.no_grad():
             self.inputs = view.read(self.nodes)

@@ -69,7 +69,7 @@ def at_k(owners: Tensor, ranks: Tensor, top: int) -> dict[str, Tensor]:
 def fitted_weights(scores: Tensor, is_listed: Tensor, gains: Tensor, depth: int) -> Tensor:
     """Return the weights (C,) whose sum of scores (S, L, C) puts the most gain near the top.
 
-    Each of S sources has a short list of targets, where ``is_listed`` (S, L), with ``gains`` (S, L).
+    Each of S sources has a list of targets, where ``is_listed`` (S, L), with ``gains`` (S, L).
     """
     counts = is_listed.sum(1).clamp(min=1)[:, None, None]
     centred = scores - (scores * is_listed[..., None]).sum(1, keepdim=True) / counts

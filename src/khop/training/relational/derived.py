@@ -25,7 +25,7 @@ _STREAM = 7
 
 
 class Question(NamedTuple):
-    """A ``function`` of the rows that ``link`` to a row, or of their ``column``, over a ``span``."""
+    """A ``function`` of the rows that ``link`` to one, or of their ``column``, over a ``span``."""
 
     function: str
     link: Link

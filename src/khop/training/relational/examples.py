@@ -1,4 +1,4 @@
-"""The rows to predict, each at its time: from a table of targets, or from the table's own column."""
+"""The rows to predict, each at its time: from a table of targets, or from their own table."""
 
 import dataclasses
 import tempfile
@@ -86,7 +86,7 @@ def read_examples(given: Any, table: Table, options: Options, needs_at: bool) ->
 
 def own_examples(table: Table, rows: Tensor, options: Options) -> Examples:
     """Return ``rows`` (K,) with their table's own label and split, where it has them."""
-    names = [x for x in (options.label, options.split) if x in table.side.kinds]
+    names = [x for x in (options.label, options.split) if x and x in table.side.kinds]
     columns = {name: table.columns[name][rows] for name in names}
     kinds = {name: table.side.kinds[name] for name in names}
     side = side_of(columns, kinds, {name: table.side.names(name) for name in names})

@@ -57,7 +57,7 @@ def is_asked_for(invocation: Invocation, earlier: Plan | None) -> bool:
 def planned_task(
     invocation: Invocation, earlier: Plan | None, is_resumed: bool, device: torch.device
 ) -> RowTask:
-    """With all ranks, return the task, which takes over from the ``earlier`` plan if there is one."""
+    """With all ranks, return the task, which takes over from the ``earlier`` plan, if any."""
     given = {**invocation.chosen, "cooperative": invocation.cooperative}
     refuse(given, ("top", "src"), "the link task")
     refuse(given, ("embeddings", "cooperative"), "graphs: in a database, no two targets share rows")
@@ -68,7 +68,7 @@ def planned_task(
     is_dated_by_rows = found.times is None and table.time is not None
     found = _dated(database, table, found, until)
     assert found.times is not None
-    targets = _targets(found, options, earlier and earlier.label)
+    targets = _targets(found, options, earlier.label if earlier else None)
     options = dataclasses.replace(options, metric=choose_metric(targets, options.metric))
     seeds = _lagged(examples.seeds_of(found.rows, found.times, until), targets, options.seed)
     parts = (seeds, targets.values, targets.splits)

@@ -52,12 +52,12 @@ class Visit(NamedTuple):
 
 
 def grouped(starts: Tensor, members: Tensor, count: int) -> Relation:
-    """Return the relation from ``members`` (K,), of ``count``, to the groups that ``starts`` cut."""
+    """Return the relation from ``members`` (K,), of ``count``, to groups that ``starts`` cut."""
     return Relation.from_csc(starts, members, None, count)
 
 
 class Hidden(NamedTuple):
-    """What an explanation takes away: ``columns`` as (table, name), ``links``, ``rows`` by table."""
+    """What is taken away: ``columns`` as (table, name), ``links``, ``rows`` by table."""
 
     columns: Collection[tuple[str, str]] = ()
     links: Collection[Link] = ()

@@ -25,7 +25,7 @@ _HEAD_SHARE = 0.3
 
 class _Head(nn.Linear):
     def both_ends(self, h: Tensor) -> tuple[Tensor, Tensor]:
-        """Turn ``h`` (..., W) into sources and destinations (..., W), whose products score links."""
+        """Turn ``h`` (..., W) into sources and targets (..., W), whose products score links."""
         # Both start near `h`, so that nodes with common neighbours score well from the first step.
         leaving, entering = (h + _HEAD_SHARE * own for own in super().forward(h).chunk(2, -1))
         scale = h.shape[-1] ** -0.25
