@@ -28,6 +28,8 @@ plugins:
 nav:
   - Home: index.md
   - Start:
+      - predictions.md
+      - databases.md
       - command-line.md
       - moving-from-dgl.md
       - projects.md
@@ -54,7 +56,6 @@ nav:
       - cooperative.md
   - Data:
       - tables.md
-      - databases.md
       - datasets.md
       - files.md
   - Inside:
