@@ -4,12 +4,14 @@ import types
 from typing import Any
 
 from khop import distributed
-from khop.core import DGLGraph
+from khop.core import DGLGraph, contents
 from khop.core.names import DEFAULT_ETYPE, DEFAULT_NTYPE
+from khop.distributed.subgraph import with_relations
 from khop.errors import DGLError
 from khop.partition import GraphPartitionBook, PartitionPolicy
 from khop.partition.layout import etype_to_text
 from khop.partition.write import features_unfit_for_dgl
+from khop.sampling.arguments import fanouts_of
 
 _TRAINER = "default"
 
@@ -71,6 +73,14 @@ class DistGraph(distributed.DistGraph):
         if conf_file is not None and kwargs.setdefault("part_config", conf_file) != conf_file:
             raise DGLError('"conf_file" is the old name of "part_config"; give only one.')
         super().__init__(*args[has_ip_config:], **kwargs)
+
+    def sample_neighbors(self, seed_nodes: Any, fanout: Any, *args: Any, **kwargs: Any) -> DGLGraph:
+        """Sample as khop's does, and leave out the relations whose fanout is 0, unless all are."""
+        frontier = super().sample_neighbors(seed_nodes, fanout, *args, **kwargs)
+        # Models loop over the result's relations, and have no layer for those not asked for.
+        fanouts = fanouts_of(contents(self).schema, fanout)
+        asked = [etype for etype, count in enumerate(fanouts) if count]
+        return with_relations(frontier, asked) if 0 < len(asked) < len(fanouts) else frontier
 
     @property
     def _client(self) -> Any:

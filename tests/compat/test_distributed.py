@@ -79,6 +79,17 @@ def test_a_pair_graph_has_only_the_relations_of_its_seeds(g, written, has_negati
         assert [one.canonical_etypes for one in others] == [g.canonical_etypes] * has_negatives
 
 
+def test_a_frontier_lacks_the_relations_whose_fanout_is_zero(g, written):
+    seeds, none = {"item": torch.arange(5)}, dict.fromkeys(g.canonical_etypes, 0)
+    frontier = g.sample_neighbors(seeds, {**none, LIKES: -1})
+    assert (frontier.canonical_etypes, frontier.ntypes) == ([LIKES], g.ntypes)
+    expected = written[1].in_edges(seeds["item"], "eid", LIKES).tolist()
+    assert sorted(frontier.edata[dgl.EID].tolist()) == sorted(expected) != []
+    assert dgl.to_block(frontier, seeds).canonical_etypes == [LIKES]
+    for fanout in (none, 2):
+        assert g.sample_neighbors(seeds, fanout).canonical_etypes == g.canonical_etypes
+
+
 class OneOfEach(DistDataLoader):
     """Each batch has one edge of every relation."""
 
