@@ -73,7 +73,7 @@ def generate():
 
     def nodes(ntype, noise):
         ids = np.arange(SIZES[ntype])
-        feat = centres[ids % GROUPS] + noise * rng.normal(size=(len(ids), WIDTH))
+        feat = centres[ids % GROUPS] / noise + rng.normal(size=(len(ids), WIDTH))
         return {"id": ids, "feat": list(feat.astype("f4"))}
 
     def edges(src_type, dst_type, count):
