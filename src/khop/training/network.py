@@ -65,16 +65,33 @@ def bags(
     return autograd.spmm(members, "mul", "sum", table, own.view(-1, 1))
 
 
+def _dropout_mask(like: Tensor, share: float) -> Tensor:
+    """Return zeros for about a ``share`` of the places of ``like``, and else what makes up for it.
+
+    Each takes one random byte. PyTorch's own dropout draws far more, in a quarter of a CPU's step.
+    """
+    words = torch.empty(-(-like.numel() // 8), dtype=torch.int64, device=like.device)
+    draws = words.random_(-(2**63), None).view(torch.uint8)[: like.numel()].view(like.shape)
+    dropped = round(256 * share)
+    return draws.ge_(dropped).to(like.dtype).mul_(256 / (256 - dropped))
+
+
+def _with_dropout(own: Tensor, added: Tensor, share: float) -> Tensor:
+    """Return ``own`` (K, W) plus ``added`` (K, W), of which a ``share`` is dropped."""
+    return torch.addcmul(own, added, _dropout_mask(added, share)) if share else own + added
+
+
 class FeedForward(nn.Sequential):
     """Adds to rows (K, width) what two layers make of them."""
 
     def __init__(self, width: int, dropout: float) -> None:
         widen, narrow = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
-        super().__init__(nn.LayerNorm(width), widen, nn.ReLU(), narrow, nn.Dropout(dropout))
+        super().__init__(nn.LayerNorm(width), widen, nn.ReLU(), narrow)
+        self._dropout = dropout
 
     def forward(self, h: Tensor) -> Tensor:
         """Apply the block."""
-        return h + super().forward(h)
+        return _with_dropout(h, super().forward(h), self._dropout * self.training)
 
 
 class Mixer(nn.Module):
@@ -148,7 +165,7 @@ class Layer(nn.Module):
         else:
             bases = ("basis", _MOST_BASES) if shape.num_types > _MOST_BASES else (None, None)
             self.conv = RelGraphConv(width, width, shape.num_types, *bases)
-        self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(shape.dropout)
+        self.norm, self._dropout = nn.LayerNorm(width), shape.dropout
         self.then = FeedForward(width, shape.dropout) if shape.is_rich else nn.Identity()
 
     def forward(self, block: DGLGraph, h: Tensor, shown: Tensor | None = None) -> Tensor:
@@ -165,7 +182,9 @@ class Layer(nn.Module):
 
     def added(self, own: Tensor, learnt: Tensor) -> Tensor:
         """Return the nodes' new rows (K, W), from their old ones and the convolution's."""
-        return self.then(own + self.dropout(self.norm(learnt).relu()))
+        return self.then(
+            _with_dropout(own, self.norm(learnt).relu_(), self._dropout * self.training)
+        )
 
 
 class Network(nn.Module):
@@ -211,14 +230,26 @@ class Network(nn.Module):
         def mean(values: Tensor) -> Tensor:
             return autograd.spmm(edges, "copy_lhs", "mean", values, None)
 
-        own = linear(inputs.numbers[: edges.num_dst])
-        pooled = linear(mean(inputs.numbers)) * (edges.degrees(False) > 0)[:, None]
+        # The weights are multiplied first, so that the many rows meet just one narrow matrix.
+        numbers, conv = inputs.numbers[: edges.num_dst], layer.conv
+        has_neighbours = (edges.degrees(False) > 0)[:, None].to(numbers.dtype)
+        pooled, mixing = (
+            [mean(inputs.numbers), has_neighbours],
+            [linear.weight, linear.bias[:, None]],
+        )
+        if self.shown is not None:
+            pooled, mixing = [*pooled, mean(inputs.known)], [*mixing, self.shown.weight]
+        weights = [conv.fc_self.weight @ linear.weight, conv.fc_neigh.weight @ torch.cat(mixing, 1)]
+        rows = torch.cat([numbers, *pooled], 1)
+        own = linear(numbers)
+        learnt = functional.linear(rows, torch.cat(weights, 1), conv.fc_self(linear.bias))
         if terms := self.mixer.looked_up(inputs):
             rest = functools.reduce(torch.add, terms)
-            own, pooled = own + rest[: edges.num_dst], pooled + mean(rest)
-        if self.shown is not None:
-            pooled = pooled + self.shown(mean(inputs.known))
-        return layer.added(own, layer.conv.fc_self(own) + layer.conv.fc_neigh(pooled))
+            own, mine = own.add_(rest[: edges.num_dst]), rest[: edges.num_dst]
+            learnt = learnt.addmm_(mine, conv.fc_self.weight.T).addmm_(
+                mean(rest), conv.fc_neigh.weight.T
+            )
+        return layer.added(own, learnt)
 
     def represent(self, reach: Reach) -> RowsOf:
         """Return the rows (K, hidden) of the nodes in ``reach``."""

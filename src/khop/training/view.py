@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from khop import inference, rng
+from khop import inference, kernels, rng
 from khop.core import NID, DGLGraph, contents
 from khop.dataloading import NeighborSampler
 from khop.distributed import get_num_client, infer_by_layer
@@ -112,7 +112,7 @@ class View:
             for name, dtype in (("numbers", torch.float32), ("tokens", torch.int32))
         )
         learnt = None if self.learnt is None else self.learnt(nodes)
-        return Inputs(numbers, tokens, self.known.index_select(0, nodes), learnt)
+        return Inputs(numbers, tokens, kernels.gather_rows(self.known, nodes), learnt)
 
     def read(self, nodes: Tensor) -> Inputs:
         """Return the inputs of ``nodes`` (K,)."""

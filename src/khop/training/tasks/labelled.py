@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -77,7 +78,7 @@ class LabelledTask(Labelled, GraphTask):
     largest_batch, embedding_speedup, dropout = 1024, 4, 0.2
     side: Side
 
-    @property
+    @functools.cached_property
     def known_width(self) -> int:
         """The width of a label as an input, with a last 1 that says that it is known."""
         nothing = self.label.parse(pa.array([], pa.string()))
