@@ -11,9 +11,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from khop.training import labels, loop, message_files, view
+from khop.training import kept, labelled, labels, loop, message_files, view
+from khop.training.ranking import mixture
 from khop.training.splits import TEST
-from khop.training.tasks import LinkTask, labelled, links
+from khop.training.tasks import LinkTask, link_scores, links
 
 
 def rows_of(path):
@@ -96,8 +97,8 @@ def test_the_mrr_is_that_of_the_scores(khop, people, monkeypatch):
 
     def checked(task, network, split):
         if split == TEST:
-            leaving, entering = links.link_ends(
-                network, network.represent(task.view)(torch.arange(300))
+            leaving, entering = network.head.both_ends(
+                network.represent(task.view)(torch.arange(300))
             )
             for src, dst in task.view.messages.held_out[TEST].tolist():
                 scores, name = entering @ leaving[src], people.ids[src]
@@ -106,7 +107,7 @@ def test_the_mrr_is_that_of_the_scores(khop, people, monkeypatch):
         return outcomes(task, network, split)
 
     monkeypatch.setattr(LinkTask, "outcomes", checked)
-    khop("train graph --task link --out run --epochs 1")
+    khop("train graph --task link --model sage --out run --epochs 1")
     assert metrics_of("run")["test_mrr"] == pytest.approx(sum(expected) / len(expected))
 
 
@@ -196,11 +197,11 @@ def test_work_in_small_pieces_gives_the_same_answers(khop, people, monkeypatch, 
         return [column for file in files for column in pyarrow.parquet.read_table(file).columns]
 
     whole = answers("whole")
-    for module in (labelled, links):
+    for module in (labelled, link_scores, links):
         monkeypatch.setattr(module, "PIECE_ROWS", 17)
     monkeypatch.setattr(view, "_PIECE_ROWS", 17)
     monkeypatch.setattr(view, "_MOST_WHOLE_EDGES", 0)
-    monkeypatch.setattr(links, "_PIECE_SCORES", 5000)
+    monkeypatch.setattr(mixture, "_PIECE_SCORES", 5000)
     for found, wanted in zip(answers("pieces"), whole, strict=True):
         assert found.to_pylist() == pytest.approx(wanted.to_pylist(), abs=1e-4)
     scores = {key: value for key, value in metrics_of("whole").items() if key.startswith("test")}
@@ -217,7 +218,7 @@ def test_large_runs_leave_out_class_scores_and_hold_out_fewer_links(khop, people
     assert metrics_of("classes")["test_accuracy"] == pytest.approx(sum(tested) / len(tested))
     khop("train graph --task link --out small --epochs 1 --batch-size 999")
     monkeypatch.setattr(message_files, "_FULL_SHARE_EDGES", 300)
-    shutil.rmtree(f"graph/{message_files.KEPT}")
+    shutil.rmtree(f"graph/{kept.FOLDER}")
     khop("train graph --task link --out large --epochs 1 --batch-size 999")
     small, large = (metrics_of(run)["split_sizes"]["test"] for run in ("small", "large"))
     assert 0 < large < small / 2
@@ -233,3 +234,22 @@ def test_a_prediction_is_explained_as_a_table_and_a_picture(khop, people):
     assert "one id" in khop("explain run 007 7", 1).err
     khop("predict run --out one.csv --id 007")
     assert [row["id"] for row in rows_of("one.csv")] == ["007"]
+
+
+@pytest.mark.slow
+def test_a_folder_of_tables_gives_a_forecast(khop):
+    pathlib.Path("shop").mkdir()
+    days = [f"{day % 28 + 1:02}.{day // 28 + 1:02}.2024" for day in range(280)]
+    orders = [f"{at % 7 * (at % 3)},2024-{x[3:5]}-{x[:2]}\n" for at, x in enumerate(days)]
+    pathlib.Path("shop/users.csv").write_text(
+        "id,age\n" + "".join(f"{n},{n}.5\n" for n in range(20))
+    )
+    pathlib.Path("shop/orders.csv").write_text("user_id,placed\n" + "".join(orders))
+    pathlib.Path("asked.csv").write_text(f"ID;Wann\n19.0;{days[200]}\n0.0;{days[200]}\n")
+    khop("import shop --out db")
+    khop("train db --of users --label count(orders) --days 30 --model trees --out run")
+    khop("predict run --targets asked.csv --at wann --time-format %d.%m.%Y --out found.csv")
+    idle, busy = rows_of("found.csv")
+    assert (idle["id"], idle["label"], busy["time"][:10]) == ("19", "0", "2024-08-05")
+    assert float(busy["prediction"]) > 5 > 1 > float(idle["prediction"])
+    assert "orders via user_id" in khop("explain run 0 --at 2024-08-05").out

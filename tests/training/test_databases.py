@@ -145,6 +145,15 @@ def test_no_later_row_reaches_a_prediction(runs, seed):
         frozen = [run.predict(x, targets=moved, until=time)["score_1"] for x in (tables, later)]
         np.testing.assert_allclose(*frozen, atol=1e-6)
         assert len(set(expected)) > 5
+        cut = tables | {"orders": tables["orders"][tables["orders"]["day"] <= time]}
+        cut["orders"] = cut["orders"].assign(
+            shipped=lambda x: x["shipped"].mask(x["shipped"] > time, days(999))
+        )
+        cut["refunds"] = tables["refunds"][tables["refunds"]["order"].isin(cut["orders"]["order"])]
+        if tables["customers"]["joined"].max() <= time:
+            np.testing.assert_allclose(
+                run.predict(cut, targets=moved)["score_1"], frozen[0], atol=1e-6
+            )
         assert not run.predict(later, targets=moved)["score_1"].equals(frozen[0])
 
 
@@ -185,7 +194,7 @@ def test_derived_labels_are_those_of_pandas(tables, folder, label, how):
     ]
     np.testing.assert_allclose(found.side.columns[label], expected, rtol=1e-5)
     assert times.max() + pd.Timedelta(days=19) == orders["day"].max()
-    assert (tables["customers"]["joined"].to_numpy()[found.rows] <= times).all()
+    assert (tables["customers"]["joined"].to_numpy()[found.rows] < times).all()
 
 
 def test_a_derived_label_is_forecast_from_the_present(tables, folder):
@@ -193,6 +202,10 @@ def test_a_derived_label_is_forecast_from_the_present(tables, folder):
     found = run.predict().to_pandas()
     assert found["time"].eq(tables["orders"]["day"].max() + pd.Timedelta(days=1)).all()
     assert found["id"].tolist() == tables["customers"]["customer"].tolist()
+    past = run.predict(targets=pd.DataFrame({"customer": found["id"], "day": days(100)}))
+    buyers = tables["orders"]["customer"][tables["orders"]["day"].between(days(100), days(119))]
+    assert past["label"].to_pylist() == found["id"].isin(buyers).astype(int).tolist()
+    assert found["label"].isna().all()
     assert run.embed(ids="c3").num_columns == 2 + 8 and run.metrics["metric"] == "auc"
 
 
@@ -208,6 +221,20 @@ def test_a_tables_own_column_is_a_label_and_no_input(tables):
         found["time"][found["split"] == "test"].min()
         > found["time"][found["split"] == "train"].max()
     )
+
+
+def test_rows_of_a_targets_own_moment_are_seen_only_if_they_borrow_its_time(tables):
+    refunded = tables["orders"]["order"].isin(tables["refunds"]["order"])
+    targets = tables["orders"][["order"]].assign(refunded=refunded)
+    options = {"of": "orders", "targets": targets, "label": "refunded", "model": "trees"}
+    borrowed, dated = schema(tables), schema(tables)
+    own = tables["refunds"].assign(
+        day=tables["orders"]["day"].to_numpy()[tables["refunds"]["order"]]
+    )
+    dated["tables"]["refunds"] |= {"file": own, "time": "day"}
+    seen, unseen = (khop.fit(x, **options, verbose=False).metrics for x in (borrowed, dated))
+    assert seen["test_auc"] == 1 and "all but perfectly" in seen["warnings"][-1]
+    assert unseen["test_auc"] < 0.7
 
 
 def test_parts_ranks_and_a_gpu_give_what_one_folder_gives(tables, folder, tmp_path):
@@ -235,6 +262,8 @@ def test_parts_ranks_and_a_gpu_give_what_one_folder_gives(tables, folder, tmp_pa
         ({}, lambda x: x.assign(customer="nobody"), "'nobody' is not in the table 'customers'"),
         ({}, lambda x: x.drop(columns="customer"), "needs a column 'customer'"),
         ({}, lambda x: x.assign(other=x["day"]), 'several times: day, other. Name one with "at"'),
+        ({}, lambda x: x[:0], "has no label"),
+        ({}, lambda x: x.assign(day=43900), "before the first row"),
         ({"of": "clients"}, lambda x: x, "no table 'clients'"),
         ({"until": "soon"}, lambda x: x, "'soon' is not a time"),
         ({"days": 3}, lambda x: x, '"days" belongs to a derived label'),
@@ -256,7 +285,11 @@ def test_a_table_with_two_links_gives_recommendations(tables, folder):
         khop.DGLError, match='customer, product. Name that of the sources with "src"'
     ):
         khop.fit(folder, **options)
-    found = khop.fit(folder, src="customer", at="day", **options).predict(top=1).to_pandas()
+    run = khop.fit(folder, src="customer", ignore="customers.age", **options)
+    found, inputs = run.predict(top=1).to_pandas(), RunFolder(run.path).plan().input_columns()
+    assert (
+        "price" in inputs and not {"age", "shipped"} & {*inputs} and run.metrics["metric"] == "ndcg"
+    )
     pairs = {*zip(found["source"], found["target"], strict=True)}
     assert pairs and not pairs & {
         *tables["orders"][["customer", "product"]].itertuples(False, None)

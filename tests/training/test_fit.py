@@ -76,6 +76,20 @@ def test_the_labels_of_test_rows_change_no_prediction(fit, tables, name, has_val
 
 
 @slow
+@pytest.mark.parametrize("name", ["price", "fee"])
+def test_nor_do_they_where_khop_makes_the_split(fit, tables, name):
+    given = {side: x.drop(columns="part", errors="ignore") for side, x in tables(name).items()}
+    first = fit(name, given, model="trees").predict().to_pandas()
+    next(x for x in given.values() if name in x).loc[first["split"] == "test", name] = 999.5
+    assert (
+        fit(name, given, model="trees")
+        .predict()
+        .to_pandas()["prediction"]
+        .equals(first["prediction"])
+    )
+
+
+@slow
 def test_a_split_by_time_validates_on_the_latest_rows(fit, tables):
     given = tables("fee")
     edges = given["edges"] = given["edges"].assign(

@@ -110,3 +110,21 @@ def test_scores_at_k_by_hand():
     assert found["recall"].tolist() == pytest.approx([1 / 3, 1])
     assert found["precision"].tolist() == [0.5, 0.5]
     assert found["ndcg"].tolist() == pytest.approx([1 / (np.log2(3) + 1), 1])
+
+
+@slow
+def test_held_out_links_follow_the_ids_or_the_users_split(ratings):
+    pairs, options = ratings[["user", "film"]], {"model": "knn", "verbose": False}
+    run, turned = (
+        khop.fit(typed(x), **options) for x in (pairs, pairs[::-1].reset_index(drop=True))
+    )
+    assert run.metrics["test_recall"] == pytest.approx(turned.metrics["test_recall"], abs=0.01)
+    assert run.metrics["split_sizes"] == turned.metrics["split_sizes"]
+    assert run.predict(pairs[["film", "user"]]).equals(run.predict())
+    assert (
+        run.predict(pairs=pairs[["film", "user"]])["source"].to_pylist() == pairs["user"].tolist()
+    )
+    own = pairs.drop_duplicates(ignore_index=True).assign(
+        part=lambda x: np.where(x.index < 99, "test", "train")
+    )
+    assert khop.fit(typed(own), **options).metrics["split_sizes"]["test"] == 99

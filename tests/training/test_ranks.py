@@ -8,7 +8,7 @@ import pytest
 
 import khop
 from distributed.launching import PATIENT
-from khop.training import loop, trees
+from khop.training import boosting, loop
 
 pytestmark = [PATIENT, pytest.mark.slow]
 SCRIPT = """
@@ -55,7 +55,7 @@ def test_interrupted_runs_end_as_unbroken_ones(fit, tmp_path, monkeypatch, name,
 
     expected = fit(name, **options).predict()
     monkeypatch.setattr(loop.Loop, "_step", interrupted(loop.Loop._step, 10))
-    monkeypatch.setattr(trees.Trees, "fit", interrupted(trees.Trees.fit, 0))
+    monkeypatch.setattr(boosting.Boosters, "_fit", interrupted(boosting.Boosters._fit, 0))
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             fit(name, out=tmp_path, resume=True, **options)

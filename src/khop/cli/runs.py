@@ -1,7 +1,7 @@
 """``khop train``, ``khop predict`` and ``khop explain``."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -15,7 +15,18 @@ _Device = Annotated[
 _Newer = Annotated[Path | None, Option(help="A later graph, or the same one if it has moved.")]
 _Targets = Annotated[Path | None, Option(metavar="FILE", help="A table of keys and times.")]
 _Until = Annotated[str | None, Option(metavar="TIME", help="Hide a database's later rows.")]
+_TimeFormat = Annotated[
+    str | None, Option(metavar="FORMAT", help="Of the targets' times, such as %d.%m.%Y.")
+]
 _INTERRUPTED = 130
+
+
+def _table_of(targets: Path | None, time_format: str | None) -> Any:
+    if targets is None and time_format is not None:
+        raise DGLError("--time-format is for the times in --targets.")
+    from khop.tables import NodeTable
+
+    return targets and NodeTable(targets, time_format=time_format)
 
 
 def train(
@@ -56,6 +67,7 @@ def train(
         str | None, Option(metavar="TABLE", help="The database's table that is predicted.")
     ] = None,
     targets: _Targets = None,
+    time_format: _TimeFormat = None,
     at: Annotated[
         str | None, Option(metavar="COL", help="The times of the targets, or of links.")
     ] = None,
@@ -105,7 +117,16 @@ def train(
     from khop.training.launch import GO_ON, launch
 
     invocation = Invocation(
-        graph, out, chosen, resume, overwrite, cooperative, device, start_from, None, targets
+        graph,
+        out,
+        chosen,
+        resume,
+        overwrite,
+        cooperative,
+        device,
+        start_from,
+        None,
+        _table_of(targets, time_format),
     )
     try:
         launch(invocation, ranks, Display("Starting"))
@@ -127,6 +148,8 @@ def predict(
     ] = None,
     graph: _Newer = None,
     targets: _Targets = None,
+    time_format: _TimeFormat = None,
+    at: Annotated[str | None, Option(metavar="COL", help="The times of the targets.")] = None,
     until: _Until = None,
     ids: Annotated[
         list[str] | None, Option("--id", metavar="ID", help="Only for this node.")
@@ -147,7 +170,7 @@ def predict(
         raise DGLError("--out and --embeddings must name two files.")
     with output.claimed_tables([out, embeddings], overwrite), Display("Predicting") as display:
         predictor = open_predictor(RunFolder(run), graph, team.choose_device(device))
-        wanted = Wanted(ids or None, pairs, top, targets, until)
+        wanted = Wanted(ids or None, pairs, top, _table_of(targets, time_format), until, at)
         vectors = embeddings and predictor.embeddings(wanted._replace(pairs=None, top=None))
         pieces = predictor.predictions(wanted, display)
         display.say(f"Wrote {output.write_table(out, pieces, raw_text):,} predictions to {out}")

@@ -49,11 +49,7 @@ def warn_of_totals(rows: Rows, ids: pa.Array) -> None:
 
 
 def read_edges(
-    rows: Rows,
-    ids: list[Vocabulary],
-    closed: list[bool],
-    scratch: IO[bytes],
-    home: str | None = None,
+    rows: Rows, ids: list[Vocabulary], closed: list[bool], scratch: IO[bytes]
 ) -> tuple[list[np.ndarray], Columns]:
     """Return the numbers (E,) of both ends, and the features. A ``closed`` type gains no node."""
     known = [len(vocabulary.words) for vocabulary in ids]
@@ -69,11 +65,7 @@ def read_edges(
     if unknown:
         index, side = min(unknown)
         word = ids[side].words[ends[side][index]].as_py()
-        problem = (
-            f"{word!r} is not in {home}."
-            if home
-            else f"the node {word!r} is not in the node table."
-        )
+        problem = f"the node {word!r} is not in the node table."
         raise rows.error(index, rows.id_columns[side], problem)
     return ends, columns
 

@@ -18,11 +18,13 @@ from khop.training.splits import TRAIN, VALIDATION
 from khop.training.targets import Targets
 
 NAME, MOST_OUTPUTS = "trees", 32
-_MOST_ROUNDS, _PATIENCE = 2000, 60
+_MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 2000, 60, 2e-4
 # In rows times features times outputs. Past the first, trees grow in larger steps. More than the
 # second would take minutes, for little gain.
 _SMALL_WORK, _MOST_WORK = 2e7, 1e8
 _PIECE_ROWS = 1 << 13
+# With so many rows, splits at random guard against nothing, and take several times the rounds.
+_MANY_ROWS = 50_000
 _SETTINGS = {
     "num_leaves": 24,
     "feature_fraction": 0.4,
@@ -118,9 +120,11 @@ class Boosters:
         Once ``stop`` is set it returns soon, with trees that are of no use.
         """
         lightgbm, (features, values) = _lightgbm(), trained
-        # A second fit keeps the step of the first, whose number of rounds it takes.
         is_small = self._work(features) < _SMALL_WORK
-        self._settings.setdefault("learning_rate", 0.03 if is_small else 0.1)
+        # A second fit keeps the settings of the first, whose number of rounds it takes.
+        if checked is not None:
+            self._settings["learning_rate"] = 0.03 if is_small else 0.1
+            self._settings |= {} if len(features) < _MANY_ROWS else {"extra_trees": False}
         settings = self._settings | self._objective()
         settings |= {"min_data_in_leaf": min(20, len(features) // 20 + 1), "seed": seed % 2**31}
         settings["num_threads"] = torch.get_num_threads()
@@ -137,7 +141,9 @@ class Boosters:
             else:
                 rounds, patience = _MOST_ROUNDS, _PATIENCE if is_small else _PATIENCE // 3
                 sets = [data.create_valid(checked[0].numpy(), self._columns(checked[1])[place])]
-                callbacks.append(lightgbm.early_stopping(patience, verbose=False))
+                callbacks.append(
+                    lightgbm.early_stopping(patience, False, False, _LEAST_GAIN * (not is_small))
+                )
             grown.append(lightgbm.train(settings, data, rounds, sets, callbacks=callbacks))
         self._grown = grown
 

@@ -6,8 +6,9 @@ All parts of a partition must be on this host. Their numbering is undone, so it 
 import functools
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -124,6 +125,21 @@ class Database:
             raise DGLError(f"{self.title} has no table {name!r}; its tables: {known}.")
         return self.tables[name if name in self.tables else alike[0]]
 
+    def names(self) -> list[str]:
+        """List all that an option may name: tables, columns, and columns after their tables."""
+        columns = [(name, column) for name, own in self.tables.items() for column in own.side.kinds]
+        spelled = [*self.tables, *(x for _, x in columns), *(f"{x}.{y}" for x, y in columns)]
+        return list(dict.fromkeys(map(normal_name, spelled)))
+
+    def schema(self) -> dict[str, dict[str, Any]]:
+        """Return each table's entry in a schema, without its file."""
+        entries = {}
+        for name, table in self.tables.items():
+            links = {link.column: link.parent for link in self.links if link.table == name}
+            entry = {"key": table.key, "time": table.time, "links": links}
+            entries[name] = {option: value for option, value in entry.items() if value}
+        return entries
+
     def ends(self, relation: int) -> list[Tensor]:
         """Return the rows (E,) at both ends of the edges of a relation."""
         stored: GraphFolder = self.stored
@@ -153,9 +169,35 @@ class Database:
         return self._timelines[link]
 
 
+def is_named(names: Iterable[str], table: str, column: str | None = None) -> bool:
+    """Say whether an option's ``names`` include a table, or else one of its columns."""
+    spellings = [table] if column is None else [column, f"{table}.{column}"]
+    return bool({*map(normal_name, names)} & {*map(normal_name, spellings)})
+
+
 def present(tables: Iterable[Table], until: int) -> int:
     """Return the second after the tables' latest row up to ``until``; for dates, the next day."""
     seen = [table.times[table.times <= until] for table in tables if table.time]
+    if seen and not any(map(len, seen)):
+        raise DGLError("No dated row can be seen, so there is no present to predict from.")
     latest = max((int(times.max()) for times in seen if len(times)), default=0)
     step = SECOND if latest % DAY else DAY
     return (latest // step + 1) * step
+
+
+def as_text(time: int) -> str:
+    """Spell a time for a message."""
+    return str(np.datetime64(time, "us").astype("datetime64[s]")).removesuffix("T00:00:00")
+
+
+def too_early(database: Database, times: Tensor) -> str | None:
+    """Say so if all ``times`` (K,) lie before every dated row, as misread ones do."""
+    first = min(
+        (int(x.times.min()) for x in database.tables.values() if x.time and x.count), default=NEVER
+    )
+    if first == NEVER or times.max() >= first:
+        return None
+    return (
+        f"The targets' times end at {as_text(int(times.max()))}, before the first row of the "
+        f"database, at {as_text(first)}. Numbers are read as Unix times."
+    )

@@ -16,7 +16,7 @@ from khop.training.source import Side, Source
 from khop.training.splits import looks_like_split
 
 _STEPS_PER_EPOCH, _SMALLEST_BATCH = 32, 16
-TIME_NAME = re.compile(r"(time_?stamp|time|ts|t|date|datetime|created(_at)?|unix_?time)")
+TIME_NAME = re.compile(r"(time_?stamp|time|ts|t|day|date|datetime|created(_at)?|unix_?time)")
 
 
 def usual_batch_size(count: int, largest: int) -> int:
@@ -85,10 +85,13 @@ def with_task(chosen: Mapping[str, Any], source: Source) -> Options:
     task = options.task or next((task for task in sides if label_in(sides[task])), usual)
     if task == "link":
         owner = "the node task or the edge task, which need a label"
-        refuse(chosen, ("label", "label_kind", "split", "unlabelled"), owner)
+        refuse(chosen, ("label", "label_kind", "unlabelled"), owner)
         if options.model == boosting.NAME:
             raise DGLError("--model trees needs a label.")
-        return dataclasses.replace(options, task=task, at=_time_of(source.edges, options))
+        if (split := split_of(source.edges, options, "")) is not None:
+            refuse(chosen, ("at",), f"a split by time, but the column {split!r} gives one")
+        at = None if split else _time_of(source.edges, options)
+        return dataclasses.replace(options, task=task, split=split, at=at)
     refuse(chosen, ("top",), "the link task")
     refuse(chosen, ("at",), "the link task, or to a label in a database")
     side = sides[task]

@@ -15,6 +15,8 @@ from khop.training.run_folder import PLOT, REPORT, RunFolder
 from khop.training.splits import SPLITS, TEST, VALIDATION
 from khop.training.task import Model, Task
 
+_TOO_GOOD = 0.999
+
 
 def finish(
     task: Task,
@@ -59,6 +61,11 @@ def finish(
             warnings.append(f"No model has a better validation {metric} than the trivial answer.")
         with clock("explaining"):
             strengths = task.importances(model)
+        if strengths and own.get("validation_auc", 0) > _TOO_GOOD:
+            warnings.append(
+                f"The validation rows are told apart all but perfectly, mostly by "
+                f"{next(iter(strengths))!r}. Check that this is known before the label is."
+            )
         results: dict[str, Any] = {
             "task": plan.options.task,
             "model": plan.options.model,

@@ -3,6 +3,7 @@
 The sources come first, and then the targets. The result is kept beside the messages.
 """
 
+import dataclasses
 import hashlib
 import json
 import math
@@ -24,8 +25,8 @@ from khop.io.claims import writing
 from khop.tables.cells import MISSING_TIME
 from khop.tables.naming import normal_name
 from khop.tables.writing import Edges, Nodes, write_graph
-from khop.training import kept, team
-from khop.training.database import Database, Table
+from khop.training import choosing, kept, team
+from khop.training.database import Database, Table, is_named
 from khop.training.options import Options, refuse
 from khop.training.report import listed
 from khop.training.source import NodeType, Side, Source, mapped_columns, open_imported
@@ -44,7 +45,8 @@ def open_source(
         refuse(vars(options), ("of", "src"), f"a database, which {title or path} is not")
     if len(kinds.nodes) == 1 == len(kinds.edges) and not kinds.is_database:
         return Source(path, is_shared, title)
-    made_of = [_VERSION, kinds.digest, options.of and [options.of, options.src, options.ignore]]
+    at = None if options.at in kinds.times.values() else options.at
+    made_of = [_VERSION, kinds.digest, options.of and [options.of, options.src, options.ignore, at]]
     name = "flat-" + hashlib.sha256(json.dumps(made_of).encode()).hexdigest()[:24]
 
     def flat() -> Path:
@@ -95,6 +97,15 @@ def _picked(side: Side, names: Sequence[str], rows: Tensor) -> Side:
     return Side(side.what, side.title, len(rows), kinds, columns, side.names)
 
 
+def _columns_of(database: Database, table: Table, options: Options) -> list[str]:
+    """List the columns that are no links, and in a database not ignored."""
+    ignored = options.ignore * database.kinds.is_database
+    if is_named(ignored, table.name):
+        return []
+    names = [x for x in table.side.kinds if (table.name, x) not in (y[:2] for y in database.links)]
+    return [name for name in names if not is_named(ignored, table.name, name)]
+
+
 def _edges(database: Database, options: Options) -> tuple[list[Table], list[Tensor], Side]:
     """Return the tables at both ends, each edge's rows (E,) there, and the edges' columns."""
     if not database.kinds.is_database:
@@ -109,10 +120,16 @@ def _edges(database: Database, options: Options) -> tuple[list[Table], list[Tens
         return [database.tables[x] for x in layout.schema.etypes[0][::2]], database.ends(0), side
     if options.of is None:
         raise DGLError("For links in a database, name the table that holds them with --of.")
-    table, ignored = database.find(options.of), {*map(normal_name, options.ignore)}
+    table = database.find(options.of)
+    choosing.check_named(
+        database.title, database.names(), dataclasses.replace(options, use=[], text=[])
+    )
     own = [link for link in database.links if link.table == table.name]
     src = normal_name(options.src or "")
-    links = sorted((x for x in own if x.column not in ignored), key=lambda x: x.column != src)
+    links = sorted(
+        (x for x in own if not is_named(options.ignore, x.table, x.column)),
+        key=lambda x: x.column != src,
+    )
     if len(links) != 2 or links[0].column != src:
         raise DGLError(
             f"The links of {table.name!r} are: {listed([x.column for x in own])}. Name that of the "
@@ -120,7 +137,11 @@ def _edges(database: Database, options: Options) -> tuple[list[Table], list[Tens
         )
     ends = [database.parents(link) for link in links]
     rows = ((ends[0] >= 0) & (ends[1] >= 0)).nonzero()[:, 0]
-    names = [name for name in table.side.kinds if name not in (x.column for x in own)]
+    # Other dates may lie after the link's own.
+    others = {x for x, kind in table.side.kinds.items() if kind == "time"} - {
+        normal_name(options.at or table.time or "")
+    }
+    names = [x for x in _columns_of(database, table, options) if x not in others]
     tables = [database.tables[link.parent] for link in links]
     return tables, [end[rows] for end in ends], _picked(table.side, names, rows)
 
@@ -131,10 +152,9 @@ def _write(database: Database, options: Options, out: Path) -> None:
     ends[1] = ends[1] + (tables[0].count if len(tables) > 1 else 0)
     total, start, types, ids = sum(table.count for table in tables), 0, [], []
     columns: dict[str, Any] = {}
-    links = {link[:2] for link in database.links}
     for place, table in enumerate(tables):
         own = {}
-        for name in (x for x in table.side.kinds if (table.name, x) not in links):
+        for name in _columns_of(database, table, options):
             is_shared = sum(name in other.side.kinds for other in tables) > 1
             spelled = normal_name(f"{table.name}.{name}") if is_shared else name
             own[spelled] = _Column(table.side, name, start, total - start - table.count)

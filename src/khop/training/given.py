@@ -10,12 +10,13 @@ from khop.core.names import DEFAULT_ETYPE
 from khop.errors import DGLError
 from khop.tables import EdgeTable, GraphFolder, NodeTable, import_database, import_tables
 from khop.tables.graph_folder import NAME
-from khop.tables.naming import normal_name
+from khop.tables.naming import id_roles, normal_name
 from khop.tables.rows import Rows
 from khop.training.encoder import DERIVED, Encoder
 from khop.training.plan import Plan
 
 TITLE = "The graph"
+_EDGES, _LASTING = " edges", ("time_format", "missing", "undirected")
 # A boolean column with gaps is a category, and either serves for the other.
 _IMPORTED_AS = {"boolean": "category", "relation": "category", "label": "category"}
 
@@ -34,10 +35,26 @@ class Tables(NamedTuple):
             of_edges = {x.column: x.kind for x in plan.summaries} | dict(*of_items)
             edges = _with_kinds(edges, of_edges | {plan.relation or "": "relation"})
             nodes = [_with_kinds(table, of_nodes) for table in nodes]
+            edges = _read_as(edges, plan.reading.get(_EDGES, {}))
+            nodes = [_read_as(table, plan.reading.get(table.ntype, {})) for table in nodes]
             if plan.types and edges.etype == DEFAULT_ETYPE:
                 edges = dataclasses.replace(edges, etype=(plan.types[0], "to", plan.types[-1]))
         import_tables(out, edges, nodes, overwrite=True)
         return out
+
+    def reading(self) -> dict[str, dict[str, Any]]:
+        """Return, by table, the columns of its ids and what else later tables are read by."""
+        found = {}
+        for name, table in [
+            (_EDGES, self.edges),
+            *((x.ntype, x) for x in self.nodes if x.path is not None),
+        ]:
+            rows = Rows(table)
+            found[name] = dict(
+                zip(id_roles(table), (rows.names[x] for x in rows.id_columns), strict=True)
+            )
+            found[name] |= {x: getattr(table, x) for x in _LASTING if getattr(table, x, None)}
+        return found
 
 
 class DatabaseTables(NamedTuple):
@@ -52,17 +69,37 @@ class DatabaseTables(NamedTuple):
         if plan and known and is_named:
             if lacking := [name for name in known.tables if name not in source]:
                 raise DGLError(f"The tables lack {lacking[0]!r}, which the run needs.")
-            tables = {}
-            for name, encoder in zip(known.tables, plan.encoders, strict=True):
-                links = {column: parent for table, column, parent in known.links if table == name}
-                kinds = {x: y for x, y in _kinds_of(encoder).items() if x not in links}
-                tables[name] = {"file": source[name], "links": links}
-                tables[name] |= {"columns": _with_kinds(NodeTable(source[name]), kinds).columns}
-                for role, columns in (("key", known.keys), ("time", known.times)):
-                    tables[name] |= {role: columns[name]} if name in columns else {}
+            tables = {x: {"file": source[x], **y} for x, y in known.schema.items() if x in source}
+            for name, entry in tables.items():
+                entry["links"] = {x: y for x, y in entry.get("links", {}).items() if y in tables}
+                if name in known.tables:
+                    kinds = _kinds_of(plan.encoders[known.tables.index(name)])
+                    kinds = {x: kind for x, kind in kinds.items() if x not in entry["links"]}
+                    entry["columns"] = _with_kinds(NodeTable(source[name]), kinds).columns
             source = {"tables": tables}
         import_database(out, source, overwrite=True)
         return out
+
+
+def _read_as(table: Any, options: Mapping[str, Any]) -> Any:
+    """Give ``table`` those earlier ``options`` that it leaves open, and has the columns for."""
+    if table.path is None:
+        return table
+    roles, names = id_roles(table), Rows(table).names
+    has_ids = all(given is None and options.get(role) in names for role, given in roles.items())
+    taken = [x for x in options if (has_ids if x in roles else not getattr(table, x))]
+    return dataclasses.replace(table, **{name: options[name] for name in taken})
+
+
+def as_pairs(given: Any, plan: Plan) -> EdgeTable:
+    """Return a table of pairs, whose ends are named as the run's edges or types were, if it can."""
+    table = given if isinstance(given, EdgeTable) else EdgeTable(given)
+    ends = {x: y for x, y in plan.reading.get(_EDGES, {}).items() if x not in _LASTING}
+    if len(plan.types) > 1:
+        table = _read_as(
+            table, dict(zip(("src", "dst"), map(normal_name, plan.types), strict=True))
+        )
+    return _read_as(table, ends)
 
 
 def _kinds_of(encoder: Encoder) -> dict[str, str]:

@@ -26,7 +26,7 @@ from khop.structure import Relation
 from khop.training import kept
 from khop.training.columns import as_numbers, places_in
 from khop.training.source import Source
-from khop.training.splits import TEST, TRAIN, VALIDATION, cuts_by_time
+from khop.training.splits import TEST, TRAIN, VALIDATION, cuts_by_time, read_splits
 from khop.training.summaries import Summary, summarise
 
 NAME, HELD_OUT = "messages", "held_out.npy"
@@ -49,6 +49,8 @@ class Recipe(NamedTuple):
         seed: Hold links out, by this seed. By default all are kept.
         at, cuts: Or by this edge column of times: for validation from one cut, and for testing from
             the other. Only a link that is new then is held out.
+        split: Or by this edge column. If it has no validation links, some are drawn.
+        by_rows: Draw by the nodes' rows, as format version 1 did, and not by their ids.
     """
 
     relation: str | None
@@ -58,6 +60,8 @@ class Recipe(NamedTuple):
     seed: int | None = None
     at: str | None = None
     cuts: list[float] | None = None
+    split: str | None = None
+    by_rows: bool = False
 
     @property
     def is_typed(self) -> bool:
@@ -116,6 +120,8 @@ def kept_messages(source: Source, recipe: Recipe, spare: Path) -> Path:
 
 def _write(source: Source, recipe: Recipe, folder: Path, ranks: _Ranks) -> None:
     parts: dict[int, _Part] = {}
+    if recipe.seed is not None:
+        _ = source.keys
 
     def derive_own() -> dict[str, int]:
         parts.update({part: _derive(source, recipe, part) for part in source.own_parts})
@@ -217,13 +223,18 @@ def _splits(source: Source, recipe: Recipe, edges: Tensor) -> Tensor:
     if recipe.cuts is not None:
         times = as_numbers(source.edges.columns[str(recipe.at)][edges[2]]).double()
         return (times >= torch.tensor(recipe.cuts, dtype=torch.float64)).sum(1).int()
-    if recipe.seed is not None:
-        low, high = source.rows[edges[:2]].aminmax(dim=0)
-        draws = rng.random_uniform(rng.derive_key(0, recipe.seed, _STREAM), low, high)
-        draws *= max(source.edges.count / _FULL_SHARE_EDGES, 1)
+    if recipe.seed is None:
+        return splits
+    low, high = (source.rows if recipe.by_rows else source.keys)[edges[:2]].aminmax(dim=0)
+    draws = rng.random_uniform(rng.derive_key(0, recipe.seed, _STREAM), low, high)
+    draws *= max(source.edges.count / _FULL_SHARE_EDGES, 1)
+    if recipe.split is None:
         splits[draws < _VALIDATION_SHARE + _TEST_SHARE] = TEST
-        splits[draws < _VALIDATION_SHARE] = VALIDATION
-    return splits
+        return splits.masked_fill_(draws < _VALIDATION_SHARE, VALIDATION)
+    given = read_splits(source.edges, recipe.split)
+    splits = given[edges[2]].int().where(given[edges[2]] <= TEST, TRAIN)
+    is_carved = (draws < _VALIDATION_SHARE) & (splits == TRAIN) & ~(given == VALIDATION).any()
+    return splits.masked_fill_(is_carved, VALIDATION)
 
 
 def time_cuts(source: Source, at: str) -> list[float]:

@@ -123,3 +123,4 @@ class Invocation:
     start_from: Path | None = None
     title: str | None = None
     targets: Any = None
+    reading: dict[str, dict[str, Any]] = field(default_factory=dict)

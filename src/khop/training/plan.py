@@ -17,18 +17,20 @@ class Relations:
 
     Attributes:
         tables: Their names, in the order of the plan's encoders. The targets' comes first.
-        keys, times: By table, the columns of its key and of its rows' times, if it has them.
+        schema: The key, the time and the links of every table, even of one that is not read.
+        times: By table that is read, the column of its rows' times, if it has one.
         dates: By table, the columns whose age is an input.
         links: Each a table, its column, and the table that this names.
         windows: The spans of time that rows are counted over, in microseconds.
         periods: The lengths of the cycles, such as a year, in which a target's place is an input.
         reads_lag: Targets lie past ``--until``, and by how much is an input.
         is_dated_by_rows: A target's time is that of its own row.
+        has_targets: They came from a table of their own.
         examples: A hash of the targets that it was trained on.
     """
 
     tables: list[str]
-    keys: dict[str, str]
+    schema: dict[str, dict[str, Any]]
     times: dict[str, str]
     dates: dict[str, list[str]]
     links: list[list[str]]
@@ -36,6 +38,7 @@ class Relations:
     periods: list[int]
     reads_lag: bool
     is_dated_by_rows: bool
+    has_targets: bool
     examples: str
 
 
@@ -53,6 +56,7 @@ class Plan:
         relation, relations: The column of the relations and their names, if messages have types.
         cuts: For links that are split by time, when validation and testing begin.
         encoders: Of the nodes, and of the edges if those are predicted. Or of each table.
+        reading: How its tables were read, if it was given tables.
         left_out: Why each other column is no input.
         first_columns: The inputs as format version 1 lists them, if the run began in that.
     """
@@ -75,6 +79,7 @@ class Plan:
     relations: list[str] | None = None
     summaries: list[Summary] = dataclasses.field(default_factory=list)
     encoders: list[Encoder] = dataclasses.field(default_factory=list)
+    reading: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     first_columns: list[dict[str, Any]] | None = None
@@ -84,7 +89,9 @@ class Plan:
         recipe = Recipe(self.relation, self.relations, self.summaries, self.label is None)
         if self.label is not None or not is_training:
             return recipe
-        return recipe._replace(seed=self.options.seed, at=self.options.at, cuts=self.cuts)
+        options, by_rows = self.options, self.first_columns is not None
+        recipe = recipe._replace(seed=options.seed, split=options.split, by_rows=by_rows)
+        return recipe._replace(at=options.at, cuts=self.cuts)
 
     def input_columns(self) -> list[str]:
         """List the stored columns that the models read."""

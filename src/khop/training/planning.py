@@ -81,6 +81,7 @@ def _fresh_task(invocation: Invocation, source: Source, device: torch.device) ->
         relation=source.relation if layer == "rgcn" else None,
         relations=names or [] if layer == "rgcn" else None,
         summaries=summaries,
+        reading=invocation.reading,
         types=[kind.name for kind in source.types],
         end=int(len(source.types) > 1 and options.label in source.types[1].columns),
         cuts=time_cuts(source, options.at) if options.at else None,

@@ -97,13 +97,13 @@ class Predictor:
 
     def predictions(self, wanted: Wanted, report: Report) -> Pieces:
         """Yield the output's columns, in at least one piece."""
-        _refuse_times(targets=wanted.targets, until=wanted.until)
+        _refuse_times(targets=wanted.targets, until=wanted.until, at=wanted.at)
         report.progress("Passing messages")
         return self.task.predictions(self._models.blend, wanted, self._splits, report)
 
     def embeddings(self, wanted: Wanted) -> Iterator[dict[str, Any]]:
         """Yield the id and the network's last row for the wanted nodes, after their type if any."""
-        _refuse_times(targets=wanted.targets, until=wanted.until)
+        _refuse_times(targets=wanted.targets, until=wanted.until, at=wanted.at)
         network, source, end = self._models.needed_network(), self.task.source, self.task.plan.end
         near = None if wanted.ids is None else source.find_nodes(wanted.ids, end)
         rows_of = network.represent(self.task.reach_of(near, network.hops))

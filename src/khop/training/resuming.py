@@ -4,13 +4,14 @@ import dataclasses
 from typing import Any
 
 from khop.errors import DGLError
+from khop.tables.cells import parse_time
 from khop.tables.naming import normal_name
 from khop.training.options import CHANGEABLE, Invocation, flag
 from khop.training.plan import Plan
 from khop.training.run_folder import RunFolder
 
 # What a run that starts from another may choose anew.
-_FREE = ("split", "metric", "until", "top", "fanout", "batch_size", "learning_rate", "seed")
+_FREE = ("split", "metric", "until", "top", "fanout", "batch_size", "learning_rate")
 _NAMES = ("label", "split", "at", "of")
 
 
@@ -57,6 +58,8 @@ def _changed(plan: Plan, invocation: Invocation, free: tuple[str, ...]) -> Plan:
     for name, value in invocation.chosen.items():
         stored = getattr(plan.options, name)
         if name in _NAMES and stored and normal_name(value) == normal_name(stored):
+            continue
+        if name == "until" and stored and parse_time(value) == parse_time(stored):
             continue
         if name not in free and value != stored:
             raise DGLError(f"The run began with {flag(name)} {stored}, which cannot be {value}.")

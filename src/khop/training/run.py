@@ -106,6 +106,7 @@ class Run:
         top: int | None = None,
         pairs: Any = None,
         targets: Any = None,
+        at: str | None = None,
         until: Any = None,
     ) -> pa.Table:
         """Return a row for each node, edge or target, or ``top`` rows for each node's links.
@@ -116,12 +117,13 @@ class Run:
             top: For links, how many new ones each node gets; by default 10.
             pairs: For links, a table or a list of (source, target) pairs to score instead.
             targets: For a database, a table of keys and times. By default all rows, at present.
+            at: The column of those times, if it is not the one that training had.
             until: For a database, hide every row after this time.
         """
         with self._opened(graph, nodes, edges) as predictor:
             if top is not None:
                 check_number("top", top, 1, 10**9)
-            wanted = Wanted(None if ids is None else _as_list(ids), pairs, top, targets, until)
+            wanted = Wanted(None if ids is None else _as_list(ids), pairs, top, targets, until, at)
             return pa.concat_tables(map(pa.table, predictor.predictions(wanted, Report())))
 
     def embed(
@@ -317,9 +319,9 @@ def _graph_of(
         folder = Path(tempfile.mkdtemp(prefix=f"{NAME}-", dir=home))
         folder.chmod(home.stat().st_mode)
         try:
-            yield dataclasses.replace(
-                invocation, graph=given.imported(folder, earlier), title=TITLE
-            )
+            given.imported(folder, earlier)
+            reading = given.reading() if isinstance(given, Tables) else {}
+            yield dataclasses.replace(invocation, graph=folder, title=TITLE, reading=reading)
         finally:
             for unused in home.glob(f"{NAME}-*"):
                 if not (run.exists() and unused.resolve() == run.plan().graph):

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from khop import rng
 from khop.distributed import DistGraph, DistTensor
 from khop.errors import DGLError
 from khop.partition.folder import Folder
@@ -28,6 +29,7 @@ Rows = Any
 _CODED = ("category", "label", "relation", "set")
 # For more ids than this, one pass over all is quicker than a search for each.
 _MOST_SEARCHED = 1000
+_HASH_FACTOR = 0x100000001B3
 
 
 def open_imported(path: Path) -> tuple[GraphFolder, Kinds]:
@@ -109,6 +111,24 @@ class Side:
     def cells_or_gaps(self, column: str, ids: Tensor) -> pa.Array:
         """Do as ``cells``, but for a column that is not there, return nulls."""
         return self.cells(column, ids) if column in self.kinds else pa.nulls(len(ids), pa.string())
+
+
+def spelled(id_: Any) -> str:
+    """Return an id as text. A data frame with gaps turns 7 into 7.0."""
+    return str(int(id_) if isinstance(id_, float) and id_.is_integer() else id_)
+
+
+def hashed(ids: pa.Array) -> Tensor:
+    """Return a number (N,) for each of ``ids`` (N,), which is the same in any graph."""
+    words = ids.cast(pa.large_string())
+    starts = np.frombuffer(words.buffers()[1], np.int64)[words.offset :][: len(words) + 1]
+    letters = np.frombuffer(words.buffers()[2] or b"", np.uint8)
+    found, active = torch.zeros(len(words), dtype=torch.int64), np.arange(len(words))
+    for place in range(int(np.diff(starts).max(initial=0))):
+        active = active[starts[active] + place < starts[active + 1]]
+        own = torch.from_numpy(letters[starts[active] + place]).long()
+        found[active] = found[active] * _HASH_FACTOR + own
+    return rng.random_bits(0, found)
 
 
 class Ids:
@@ -196,6 +216,11 @@ class Source:
         self.graph.barrier()
         return found[:]
 
+    @functools.cached_property
+    def keys(self) -> Tensor:
+        """A hash (N,) of each node's id. All ranks must first ask for it together."""
+        return self.by_part(lambda part: hashed(self.stored.node_ids(part=part)))
+
     def places_among(self, ids: pa.Array) -> Tensor:
         """With all ranks, return the place (N,) of each node's id in ``ids``, or -1."""
         known = ids.cast(pa.large_string())
@@ -262,7 +287,7 @@ class Source:
     def places_of(self, ids: Sequence[Any], end: int) -> Tensor:
         """Return the nodes (K,) at ``end`` that the user's ``ids`` stand for, or -1."""
         prefix = self._type_at(end) if self.types else ""
-        return self.ids.places([f"{prefix}{word}" for word in ids])
+        return self.ids.places([f"{prefix}{spelled(word)}" for word in ids])
 
     def find_nodes(self, ids: Sequence[Any], end: int) -> Tensor:
         """Do as ``places_of``, but refuse an id that is not there."""

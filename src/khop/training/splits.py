@@ -22,6 +22,7 @@ _SPELLINGS = {
 }
 _TURNS = (TRAIN, TRAIN, TEST, VALIDATION, TRAIN, TRAIN, TRAIN, TEST, TRAIN, TRAIN)
 _TURNS_WITHOUT_TEST = (TRAIN, VALIDATION, *[TRAIN] * 5)
+_LEAST_DRAWN = 100
 _STREAM = 1
 
 
@@ -64,6 +65,15 @@ def dealt(groups: Tensor, keys: Tensor, seed: int, with_test: bool) -> Tensor:
     splits = torch.full_like(groups, UNLABELLED, dtype=torch.int8)
     splits[rows] = turns[places % len(turns)]
     return splits
+
+
+def drawn(groups: Tensor, keys: Tensor, seed: int, with_test: bool) -> Tensor:
+    """Do as ``dealt``, but unless the rows are few, give each a split by its own key alone."""
+    if len(keys[groups >= 0][: 100 * _LEAST_DRAWN].unique()) < _LEAST_DRAWN:
+        return dealt(groups, keys, seed, with_test)
+    turns = torch.tensor(_TURNS if with_test else _TURNS_WITHOUT_TEST, dtype=torch.int8)
+    draws = rng.random_bits(rng.derive_key(0, seed, _STREAM), keys)
+    return turns[draws % len(turns)].masked_fill_(groups < 0, UNLABELLED)
 
 
 def latest_as_validation(splits: Tensor, times: Tensor) -> Tensor:

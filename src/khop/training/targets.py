@@ -75,7 +75,7 @@ def read_targets(side: Side, keys: Tensor, options: Options, label: Label | None
     cells = side.cells(column, torch.arange(side.count))
     given = None if options.split is None else splitting.read_splits(side, options.split)
     seen = cells if given is None else cells.filter((given < TEST).numpy())
-    label = label or _label_of(column, seen, options)
+    is_new, label = label is None, label or _label_of(column, seen, options)
     values = label.parse(cells)
     if isinstance(label, Tags) and given is not None:
         # Here the split tells a row without tags from one whose tags are unknown.
@@ -84,9 +84,13 @@ def read_targets(side: Side, keys: Tensor, options: Options, label: Label | None
     is_stratified = isinstance(label, Classes) and side.what == "node"
     groups = values.clone() if is_stratified else is_given.long() - 1
     if given is None:
-        found = Targets(
-            label, values, splitting.dealt(groups, keys, options.seed, True), False, None
-        )
+        # A node's split is stored with a run. That of any other row must follow from its key.
+        deal = splitting.dealt if side.what == "node" else splitting.drawn
+        splits = deal(groups, keys, options.seed, True)
+        if is_new and not is_stratified:
+            known = dataclasses.replace(options, label_kind=label.kind)
+            label = _label_of(column, cells.filter((splits != TEST).numpy()), known)
+        found = Targets(label, label.parse(cells), splits, False, None)
     else:
         splits = given.masked_fill(~is_given & (given != TEST), UNLABELLED)
         order, is_carved = _order_of(side, column, splits), not (splits == VALIDATION).any()

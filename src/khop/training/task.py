@@ -27,6 +27,7 @@ class Wanted(NamedTuple):
         ids: Only these nodes, pairs or rows.
         pairs, top: For links, a table of pairs to score, or how many each node gets.
         targets, until: For a database, a table of rows and times, and the latest time to see.
+        at: The column of the targets that holds their times.
     """
 
     ids: Sequence[Any] | None = None
@@ -34,6 +35,7 @@ class Wanted(NamedTuple):
     top: int | None = None
     targets: Any = None
     until: Any = None
+    at: str | None = None
 
 
 class Task(abc.ABC):

@@ -73,7 +73,7 @@ def fitted_weights(scores: Tensor, is_listed: Tensor, gains: Tensor, depth: int)
     """
     counts = is_listed.sum(1).clamp(min=1)[:, None, None]
     centred = scores - (scores * is_listed[..., None]).sum(1, keepdim=True) / counts
-    spreads = centred[is_listed].std(0).nan_to_num(0).clamp(min=1e-12)
+    spreads = centred[is_listed].square().mean(0).sqrt().nan_to_num(0).clamp(min=1e-12)
     scores, depth = centred / spreads, min(depth, scores.shape[1])
     discounts = torch.arange(2, depth + 2).log2().reciprocal()
 

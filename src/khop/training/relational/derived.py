@@ -10,10 +10,12 @@ from khop import rng
 from khop.errors import DGLError
 from khop.tables.naming import normal_name
 from khop.training.columns import as_numbers
-from khop.training.database import DAY, Database, Link, Table, present
+from khop.training.database import DAY, Database, Link, Table, as_text, present
 from khop.training.messages import ranges
 from khop.training.relational.examples import Examples, side_of
 from khop.training.report import listed
+from khop.training.source import Side
+from khop.training.splits import TRAIN
 
 _FORM = re.compile(
     r"\s*(count|exists|sum|mean)\s*\(\s*(.+?)(?:\s+via\s+(.+?))?\s*\)\s*", re.IGNORECASE
@@ -63,11 +65,10 @@ def question_of(database: Database, table: Table, label: str, days: float | None
             )
         name, column = (start := max(starts, key=len)), name[len(start) + 1 :]
     linked = database.find(name)
-    if column is not None and linked.side.kinds[column := linked.side.find(column)] not in (
-        "number",
-        "boolean",
-    ):
-        raise DGLError(f"{label} needs numbers, but {column!r} is a {linked.side.kinds[column]}.")
+    if column is not None:
+        kind = linked.side.kinds[column := linked.side.find(column)]
+        if kind not in ("number", "boolean") and _truths(linked.side, column) is None:
+            raise DGLError(f"{label} needs numbers, but {column!r} is a {kind}.")
     links = [x for x in database.links if (x.table, x.parent) == (linked.name, table.name)]
     named = [x for x in links if parts[3] is None or x.column == normal_name(parts[3])]
     if len(named) != 1:
@@ -83,15 +84,29 @@ def question_of(database: Database, table: Table, label: str, days: float | None
     return Question(function, named[0], column, round(days * DAY))
 
 
-def answers(database: Database, question: Question, rows: Tensor, times: Tensor) -> Tensor:
+def _truths(side: Side, column: str) -> Tensor | None:
+    """Return the number (C + 1,) for each code of a category of true and false, and NaN for -1."""
+    if (names := side.names(column)) is None or len(names) > 2:
+        return None
+    words = [str(name).lower() for name in names.to_pylist()]
+    is_boolean = {*words} <= {"true", "false"}
+    return torch.tensor([*(word == "true" for word in words), torch.nan]) if is_boolean else None
+
+
+def answers(
+    database: Database, question: Question, rows: Tensor, times: Tensor, until: int
+) -> Tensor:
     """Return the label (K,) of ``rows`` (K,) over the span from ``times`` (K,) on, or NaN."""
     timeline = database.timeline(question.link)
-    starts, stops = timeline.spans(rows, times + question.span, times - 1)
+    starts, stops = timeline.spans(rows, (times + question.span).clamp(max=until + 1), times - 1)
     if question.column is None:
         return (stops - starts if question.function == "count" else stops > starts).long()
     owners, places = ranges(starts, stops - starts)
-    column = database.tables[question.link.table].columns[question.column]
-    values = as_numbers(column[timeline.relation.csc().indices[places].long()])[:, 0].double()
+    side = database.tables[question.link.table].side
+    values = side.columns[question.column][timeline.relation.csc().indices[places].long()]
+    if (truths := _truths(side, question.column)) is not None:
+        values = truths[values.long()]
+    values = as_numbers(values)[:, 0].double()
     sums = owners.bincount(values.nan_to_num(0, 0, 0), len(rows)).double()
     if question.function == "sum":
         return sums
@@ -106,7 +121,7 @@ def past_examples(
     The last span is for testing, and the one before for validation.
     """
     table, linked = (database.tables[x] for x in (question.link.parent, question.link.table))
-    now = min(present([linked], until), until + 1)
+    now = present([linked], until)
     first = int(linked.times.min()) if linked.count else now
     count = min((now - first - 1) // question.span, _MOST_PERIODS)
     if count < 3:
@@ -116,12 +131,21 @@ def past_examples(
         )
     parts = []
     for back in range(count, 0, -1):
-        rows = (table.times <= (time := now - back * question.span)).nonzero()[:, 0]
+        rows = (table.times < (time := now - back * question.span)).nonzero()[:, 0]
         most = _MOST_TRAINED // (count - 2) if back > 2 else _MOST_SCORED
         draws = rng.random_bits(rng.derive_key(0, seed, _STREAM, back), torch.arange(len(rows)))
         rows = rows[draws.topk(min(most, len(rows))).indices.sort().values]
         split = max(3 - back, 0)
         parts.append(torch.stack([rows, *(torch.full_like(rows, x) for x in (time, split))]))
     rows, times, splits = torch.cat(parts, 1)
-    columns = {label: answers(database, question, rows, times)}
+    trained = (rows[splits == TRAIN], times[splits == TRAIN])
+    if not answers(
+        database, question._replace(function="count", column=None), *trained, until
+    ).any():
+        raise DGLError(
+            f"No row of {linked.name!r} from {as_text(now - count * question.span)} to "
+            f"{as_text(now - 2 * question.span)} links to {table.name!r}, so there is nothing to "
+            f"learn. Its rows end by {as_text(now)}; if that is a slip, see --until."
+        )
+    columns = {label: answers(database, question, rows, times, until)}
     return Examples(rows, times, side_of(columns, {label: "number"}, {}), splits=splits)

@@ -2,19 +2,19 @@
 
 import dataclasses
 import tempfile
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import torch
 from torch import Tensor
 
 from khop.errors import DGLError
-from khop.tables import NodeTable
-from khop.tables.cells import MISSING_TIME, parse_time
+from khop.tables import NodeTable, keys
+from khop.tables.cells import MISSING_TIME, BadCellError, parse_time
+from khop.tables.columns import TableColumn
 from khop.tables.naming import normal_name
-from khop.tables.reading import read_edges
+from khop.tables.reading import feature_positions
 from khop.tables.rows import Rows
-from khop.tables.vocabulary import Vocabulary
 from khop.training.database import NEVER, Table
 from khop.training.defaults import TIME_NAME
 from khop.training.options import Options
@@ -48,8 +48,8 @@ def side_of(columns: dict[str, Tensor], kinds: dict[str, str], names: dict[str, 
     return Side("target", _TITLE, count, kinds, columns, names.__getitem__)
 
 
-def read_examples(given: Any, table: Table, options: Options, needs_at: bool) -> Examples:
-    """Read a table of targets. Unless it ``needs_at``, it may lack the column ``options.at``."""
+def read_examples(given: Any, table: Table, options: Options, is_training: bool) -> Examples:
+    """Read a table of targets. For predictions it may lack the column ``options.at``."""
     spec = given if isinstance(given, NodeTable) else NodeTable(given)
     names = Rows(spec).names
     key = next((x for x in (spec.id, table.key, "id") if x is not None and x in names), spec.id)
@@ -59,17 +59,20 @@ def read_examples(given: Any, table: Table, options: Options, needs_at: bool) ->
             f"columns: {listed(names, 30)}."
         )
     at = options.at and normal_name(options.at)
-    if at and at not in names and needs_at:
+    if at and at not in names and is_training:
         raise DGLError(f"{_TITLE} has no column {options.at!r}; its columns: {listed(names, 30)}.")
     others = [x for x in names if x not in (key, normal_name(options.label or ""))]
     timed = [at] if at in names else [x for x in others if TIME_NAME.fullmatch(x)]
     kinds = {**dict.fromkeys(timed, "time"), **spec.columns}
-    rows, known = Rows(dataclasses.replace(spec, id=key, columns=kinds)), Vocabulary()
-    known.words = table.ids.words.cast(pa.large_string())
+    rows = Rows(dataclasses.replace(spec, id=key, columns=kinds))
     with tempfile.TemporaryFile() as scratch:
-        (found,), read = read_edges(rows, [known], [True], scratch, f"the table {table.name!r}")
-        schemes = {name: x for name, column in read.items() if (x := column.finish())}
+        found, read = _read(rows, table, scratch)
+        schemes = {
+            name: x for name, column in read.items() if len(found) and (x := column.finish())
+        }
         columns = {x: torch.cat([*read[x].pieces()]).to(schemes[x].dtype) for x in schemes}
+    if is_training and (label := normal_name(str(options.label))) in read.keys() - columns.keys():
+        raise DGLError(f"{_TITLE} has no label in its column {label!r}.")
     kinds = {name: str(read[name].kind) for name in columns}
     side = side_of(columns, kinds, {name: read[name].categories for name in columns})
     side.count = len(found)
@@ -77,11 +80,31 @@ def read_examples(given: Any, table: Table, options: Options, needs_at: bool) ->
     if len(timed) > 1:
         raise DGLError(f"{_TITLE} has several times: {listed(timed)}. Name one with --at.")
     if not timed:
-        return Examples(torch.from_numpy(found).long(), None, side)
+        return Examples(found, None, side)
     times = columns.get(timed[0], torch.full((len(found),), MISSING_TIME))
     if (times == MISSING_TIME).any():
         raise rows.error(int(times.argmin()), names.index(timed[0]), "the target has no time.")
-    return Examples(torch.from_numpy(found).long(), times, side, timed[0])
+    return Examples(found, times, side, timed[0])
+
+
+def _read(rows: Rows, table: Table, scratch: IO[bytes]) -> tuple[Tensor, dict[str, TableColumn]]:
+    """Return the rows (K,) of ``table`` that the targets name, and their other columns."""
+    (key,), pieces = rows.id_columns, [pa.array([], pa.int64())]
+    columns = {x: TableColumn(rows, x, scratch) for x in feature_positions(rows, [key])}
+    for start, batch in rows:
+        try:
+            pieces.append(keys.as_keys(batch[key]))
+        except BadCellError as bad:
+            raise rows.error(start + bad.index, key, bad.problem) from None
+        for position, column in columns.items():
+            column.add(start, batch[position])
+    words = keys.joined(pieces)
+    found = torch.from_numpy(keys.find_rows(words, table.ids.words)).long()
+    if len(found) and found.min() < 0:
+        word = words[first := int(found.argmin())].as_py()
+        problem = f"{str(word)!r} is not in the table {table.name!r}."
+        raise rows.error(first, key, "the key is missing." if word is None else problem)
+    return found, {rows.names[position]: column for position, column in columns.items()}
 
 
 def own_examples(table: Table, rows: Tensor, options: Options) -> Examples:

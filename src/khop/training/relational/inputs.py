@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLWarning
-from khop.tables.naming import normal_name
 from khop.training import choosing
 from khop.training.columns import shuffled_sample
-from khop.training.database import Database, Link, Table
+from khop.training.database import Database, Link, Table, is_named
 from khop.training.encoder import NAMES, Encoder, fit_encoder
 from khop.training.options import Options
 from khop.training.relational.examples import Examples
@@ -32,14 +31,10 @@ class Chosen(NamedTuple):
     left_out: dict[str, str]
 
 
-def _spellings(table: str, column: str) -> tuple[str, str]:
-    return column, normal_name(f"{table}.{column}")
-
-
 def _is_barred(table: str, column: str, options: Options) -> bool:
     if table == options.of and column in (options.label, options.split):
         return True
-    return bool({*_spellings(table, column)} & {*map(normal_name, options.ignore)})
+    return is_named(options.ignore, table, column)
 
 
 def followed(database: Database, tables: list[str], options: Options) -> list[Link]:
@@ -50,8 +45,7 @@ def followed(database: Database, tables: list[str], options: Options) -> list[Li
 
 def reachable(database: Database, table: str, options: Options) -> list[str]:
     """List ``table``, and the others that a model can reach from it."""
-    ignored = {*map(normal_name, options.ignore)}
-    allowed = [x for x in database.tables if x == table or normal_name(x) not in ignored]
+    allowed = [x for x in database.tables if x == table or not is_named(options.ignore, x)]
     found, links = {table: None}, followed(database, allowed, options)
     for _ in range(max(options.layers, 3)):
         near = [x for x in links if x.table in found or x.parent in found]
@@ -80,10 +74,7 @@ def choose(
     seeds: Tensor,
 ) -> Chosen:
     """Fit the encoders on the ``sampled`` rows of each table."""
-    known = [normal_name(name) for name in database.tables]
-    for table in database.tables.values():
-        known += [x for column in table.side.kinds for x in _spellings(table.name, column)]
-    choosing.check_named(database.title, known, options)
+    choosing.check_named(database.title, database.names(), options)
     chosen = Chosen([], {}, {})
     for name in examples.side.kinds.keys() - {options.label, options.split, examples.at}:
         chosen.left_out[name] = "it stands among the targets, not in the database"
@@ -118,8 +109,9 @@ def _for_table(table: Table, options: Options) -> Options:
     """Return the options with their lists as the table's own columns."""
     lists = {}
     for field in ("use", "ignore", "text"):
-        named = {*map(normal_name, getattr(options, field))}
-        lists[field] = [x for x in table.side.kinds if named & {*_spellings(table.name, x)}]
+        lists[field] = [
+            x for x in table.side.kinds if is_named(getattr(options, field), table.name, x)
+        ]
     return dataclasses.replace(options, **lists)  # type: ignore[arg-type]
 
 

@@ -14,7 +14,7 @@ from khop.training.labels import Label
 from khop.training.network import FeedForward, Mixer, Shape
 from khop.training.plan import Plan, Relations
 from khop.training.relational.routes import Route, network_routes
-from khop.training.relational.scene import Scene, Visit, clock, grouped
+from khop.training.relational.scene import Scene, Visit, grouped
 
 _DROPOUT = 0.2
 # Besides their mean, the latest rows are averaged with weights that fall by 1/e every so many.
@@ -103,7 +103,7 @@ class RowNetwork(nn.Module):
     def __init__(self, plan: Plan, relations: Relations, label: Label) -> None:
         super().__init__()
         options, width = plan.options, plan.options.hidden
-        self.hops, self._label, self._relations = options.layers, label, relations
+        self.hops, self._label = options.layers, label
         self.route = network_routes(relations, options.layers, options.fanout)
         shape = Shape(self.name, width, options.layers, 0, False, 0, 0, _DROPOUT)
         self.mixers = nn.ModuleList(Mixer(encoder, shape) for encoder in plan.encoders)
@@ -112,22 +112,24 @@ class RowNetwork(nn.Module):
         self.then = nn.Sequential(nn.Dropout(_DROPOUT), FeedForward(width, _DROPOUT))
         self.head = nn.Linear(width, label.outputs)
 
-    def represent(self, seeds: Tensor, visit: Visit) -> Tensor:
-        """Return the rows (B, hidden) of ``seeds`` (B, 3), whose surroundings are ``visit``."""
-        times = nn.functional.pad(clock(self._relations, seeds), (0, 1), value=1)
+    def represent(self, clock: Tensor, visit: Visit) -> Tensor:
+        """Return the rows (B, hidden) of seeds, from their ``clock`` (B, X) and their ``visit``."""
+        times = nn.functional.pad(clock, (0, 1), value=1)
         h = self.root.rows(visit, self.mixers)
         return self.then(h + self.clock(_moved(times, h.device)))
 
-    def forward(self, seeds: Tensor, visit: Visit) -> Tensor:
+    def forward(self, clock: Tensor, visit: Visit) -> Tensor:
         """Return the outputs (B, outputs)."""
-        return self.head(self.represent(seeds, visit))
+        return self.head(self.represent(clock, visit))
 
     @torch.no_grad()
     def embed(self, scene: Scene, seeds: Tensor) -> Tensor:
         """Return the rows (B, hidden) of ``seeds`` (B, 3), without dropout."""
         self.eval()
         pieces = seeds.split(_PIECE_SEEDS)
-        return torch.cat([self.represent(x, scene.visit(self.route, x)) for x in pieces])
+        return torch.cat(
+            [self.represent(scene.clock(x), scene.visit(self.route, x)) for x in pieces]
+        )
 
     def answering(self, scene: Scene) -> Callable[[Tensor], Tensor]:
         """Return what turns seeds (B, 3) into answers (B, outputs)."""

@@ -13,7 +13,7 @@ from khop import rng
 from khop.errors import DGLError, DGLWarning
 from khop.tables.naming import normal_name
 from khop.training import defaults
-from khop.training.database import DAY, SECOND, Database, Table, present
+from khop.training.database import DAY, SECOND, Database, Table, present, too_early
 from khop.training.labels import Label
 from khop.training.options import Invocation, Options, refuse
 from khop.training.plan import Plan, Relations
@@ -23,7 +23,7 @@ from khop.training.relational.scene import Scene
 from khop.training.relational.task import LARGEST_BATCH, RowTask
 from khop.training.report import listed
 from khop.training.resuming import check_same
-from khop.training.source import open_imported
+from khop.training.source import hashed, open_imported
 from khop.training.splits import SPLITS, TEST, TRAIN, UNLABELLED, VALIDATION, cuts_by_time
 from khop.training.targets import Targets, choose_metric, read_targets
 
@@ -63,12 +63,22 @@ def planned_task(
     refuse(given, ("embeddings", "cooperative"), "graphs: in a database, no two targets share rows")
     database = Database(invocation.graph, invocation.title)
     options = earlier.options if earlier else _options(database, invocation)
+    if earlier and earlier.database and earlier.database.has_targets and invocation.targets is None:
+        raise DGLError("The earlier run was trained with --targets, so give those here too.")
     table, until = database.find(str(options.of)), examples.until_of(options.until)
     found, options = _examples(database, table, options, invocation.targets, until)
     is_dated_by_rows = found.times is None and table.time is not None
     found = _dated(database, table, found, until)
     assert found.times is not None
-    targets = _targets(found, options, earlier.label if earlier else None)
+    if len(found.rows) and (early := too_early(database, found.times.clamp(max=until))):
+        raise DGLError(early)
+    keys = hashed(table.ids.words.take(found.rows.numpy()))
+    targets = _targets(found, keys, options, earlier.label if earlier else None)
+    if late := int((found.times[targets.rows(TRAIN, VALIDATION)] > until).sum()) * bool(found.at):
+        message = (
+            f"{late:,} training or validation targets lie after --until. Their labels are used."
+        )
+        warnings.warn(message, DGLWarning, 1)
     options = dataclasses.replace(options, metric=choose_metric(targets, options.metric))
     seeds = _lagged(examples.seeds_of(found.rows, found.times, until), targets, options.seed)
     parts = (seeds, targets.values, targets.splits)
@@ -91,7 +101,7 @@ def planned_task(
         chosen = inputs.choose(database, samples, options, found, targets, seeds)
         relations = Relations(
             tables,
-            {name: key for name in tables if (key := database.tables[name].key)},
+            database.schema(),
             {name: time for name in tables if (time := database.tables[name].time)},
             chosen.dates,
             [[*link] for link in inputs.followed(database, tables, options)],
@@ -99,6 +109,7 @@ def planned_task(
             _periods(trained[:, 1]),
             bool((trained[:, 2] < trained[:, 1]).any()),
             is_dated_by_rows,
+            invocation.targets is not None,
             digest[:32],
         )
         plan = Plan(
@@ -150,9 +161,12 @@ def _examples(
         kind = options.label_kind or question.label_kind
         metric = options.metric or (question.metric if kind == "number" else None)
         return found, dataclasses.replace(options, label_kind=kind, metric=metric)
-    refuse(vars(options), ("days",), 'a derived label, such as "count(orders)", without --targets')
+    owner = (
+        "a derived label, without --targets: count, exists, sum or mean, as in sum(orders.price)"
+    )
+    refuse(vars(options), ("days",), owner)
     if given is not None:
-        found = examples.read_examples(given, table, options, needs_at=True)
+        found = examples.read_examples(given, table, options, is_training=True)
         label = found.side.find(label)
         split = defaults.split_of(found.side, options, label)
         return found, dataclasses.replace(options, label=label, split=split, at=found.at)
@@ -173,11 +187,12 @@ def _examples(
 def _dated(database: Database, table: Table, found: Examples, until: int) -> Examples:
     if found.times is not None:
         return found
+    is_timed = any(other.time for other in database.tables.values())
+    if is_timed and len(found.rows.unique()) < len(found.rows):
+        raise DGLError("The targets repeat rows, but have no times. Name those with --at.")
     if table.time is not None:
         return examples.dated_by_rows(found, table)
-    if any(other.time for other in database.tables.values()):
-        if len(found.rows.unique()) < len(found.rows):
-            raise DGLError("The targets repeat rows, but have no times. Name those with --at.")
+    if is_timed:
         warnings.warn(
             "The targets have no times, so each sees all rows, even any that came after its label. "
             "For a forecast, name their times with --at.",
@@ -188,14 +203,20 @@ def _dated(database: Database, table: Table, found: Examples, until: int) -> Exa
     return found._replace(times=torch.full_like(found.rows, now))
 
 
-def _targets(found: Examples, options: Options, label: Label | None) -> Targets:
-    """Split by the user's column, or else by time, or if there are too few times, by row."""
+def _targets(found: Examples, keys: Tensor, options: Options, label: Label | None) -> Targets:
+    """Split by the user's column, or else by time, or if all have one time, by their ``keys``."""
     side, splits = found.side, found.splits
     assert found.times is not None
     if splits is None and options.split is None:
         cells = side.cells(str(options.label), torch.arange(side.count))
         is_given = torch.tensor(cells.is_valid().to_numpy(False))
-        if (cuts := cuts_by_time(found.times[is_given], 0.1, 0.2)) is not None:
+        distinct = found.times[is_given].unique()
+        cuts = (
+            distinct[[1, 1]]
+            if len(distinct) == 2
+            else cuts_by_time(found.times[is_given], 0.1, 0.2)
+        )
+        if cuts is not None:
             splits = (found.times[:, None] >= cuts).sum(1).where(is_given, UNLABELLED)
     names = [name for name in (options.label, options.split) if name]
     columns = {x: side.columns[x] for x in names} | {_TIME: found.times}
@@ -204,7 +225,7 @@ def _targets(found: Examples, options: Options, label: Label | None) -> Targets:
     if splits is not None:
         columns[_SPLIT], kinds[_SPLIT] = splits, "category"
         options = dataclasses.replace(options, split=_SPLIT)
-    targets = read_targets(examples.side_of(columns, kinds, words), found.rows, options, label)
+    targets = read_targets(examples.side_of(columns, kinds, words), keys, options, label)
     checked, tested = (found.times[targets.splits == split] for split in (VALIDATION, TEST))
     # The latest labels say most about the future.
     is_earlier = found.times[targets.splits == TRAIN].max() <= checked.min()

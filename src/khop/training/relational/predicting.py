@@ -1,5 +1,7 @@
 """A stored run, applied to its own database or to any later one, in one process."""
 
+import dataclasses
+import functools
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,8 +13,9 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLError, DGLWarning
-from khop.tables.cells import parse_time
-from khop.training.database import Database, present
+from khop.tables.cells import MISSING_TIME, parse_time
+from khop.tables.naming import normal_name
+from khop.training.database import Database, present, too_early
 from khop.training.explanation import Explanation
 from khop.training.output import embedding_columns
 from khop.training.relational import derived, examples, explain
@@ -21,6 +24,7 @@ from khop.training.relational.scene import Scene
 from khop.training.relational.task import RowTask, named
 from khop.training.report import Report
 from khop.training.run_folder import RunFolder
+from khop.training.source import spelled
 from khop.training.splits import SPLITS, UNLABELLED
 from khop.training.stored import StoredModels
 from khop.training.task import PIECE_ROWS, Pieces, Wanted, in_pieces
@@ -43,11 +47,11 @@ class RowPredictor:
         self._table = self._database.tables[plan.database.tables[0]]
 
     def _find(self, ids: Sequence[Any]) -> Tensor:
-        if len(rows := self._table.ids.places([*map(str, ids)])) and rows.min() < 0:
+        if len(rows := self._table.ids.places([*map(spelled, ids)])) and rows.min() < 0:
             raise DGLError(f"{self._table.side.title} has no row {str(ids[int(rows.argmin())])!r}.")
         return rows
 
-    def _wanted(self, wanted: Wanted, at: Any = None) -> tuple[Examples, Tensor]:
+    def _wanted(self, wanted: Wanted, time: Any = None) -> tuple[Examples, Tensor]:
         """Return the targets and their seeds (K, 3). Without a time, a target is at the present."""
         table, options, until = self._table, self._options, examples.until_of(wanted.until)
         if wanted.pairs is not None or wanted.top is not None:
@@ -56,28 +60,44 @@ class RowPredictor:
             rows = examples.existing(table, until) if wanted.ids is None else self._find(wanted.ids)
             found = examples.own_examples(table, rows, options)
         elif wanted.ids is None:
-            found = examples.read_examples(wanted.targets, table, options, needs_at=False)
+            named_at = dataclasses.replace(options, at=wanted.at or options.at)
+            found = examples.read_examples(wanted.targets, table, named_at, is_training=False)
         else:
             raise DGLError("--targets lists all that is to be predicted, so it takes no ids.")
-        if at is not None:
-            found = found._replace(times=torch.full_like(found.rows, parse_time(at)))
+        if wanted.at is not None and found.at != normal_name(wanted.at):
+            raise DGLError(f"--at names {wanted.at!r}, which is no column of --targets.")
+        if time is not None:
+            found = found._replace(times=torch.full_like(found.rows, parse_time(time)))
         elif found.times is None and self._scene.relations.is_dated_by_rows:
             found = examples.dated_by_rows(found, table)
         if (times := found.times) is None:
-            if wanted.targets is not None and options.at:
-                message = f"The targets have no column {options.at!r}, so all are at the present."
+            unread = found.side.kinds.keys() - {options.label, options.split}
+            if wanted.targets is not None and (options.at or (options.days and unread)):
+                message = "The targets have no times, so all are at the present. See --at."
                 warnings.warn(message, DGLWarning, 1)
             times = torch.full_like(found.rows, self._present(until))
+        elif len(times) and (early := too_early(self._database, times)):
+            warnings.warn(early, DGLWarning, 1)
         return found, examples.seeds_of(found.rows, times, until)
 
+    @functools.cached_property
+    def _question(self) -> derived.Question:
+        label, days = str(self._options.label), self._options.days
+        return derived.question_of(self._database, self._table, label, days)
+
     def _present(self, until: int) -> int:
-        tables, options = self._database.tables, self._options
-        if options.days is None:
-            return present(map(tables.__getitem__, self._scene.relations.tables), until)
-        question = derived.question_of(
-            self._database, self._table, str(options.label), options.days
-        )
-        return present([tables[question.link.table]], until)
+        names = [self._question.link.table] if self._options.days else self._scene.relations.tables
+        return present(map(self._database.tables.__getitem__, names), until)
+
+    def _labels(self, found: Examples, seeds: Tensor, until: int) -> pa.Array:
+        """Return the labels that are known. A derived one is, once all its span has passed."""
+        if not self._options.days:
+            return found.side.cells_or_gaps(str(self._options.label), torch.arange(len(seeds)))
+        rows, times, _ = seeds.T.contiguous()
+        linked = self._database.tables[self._question.link.table]
+        end = self._present(until) if (linked.times <= until).any() else MISSING_TIME
+        values = derived.answers(self._database, self._question, rows, times, until).numpy()
+        return pa.array(values, mask=(times + self._question.span > end).numpy())
 
     def _splits(self, seeds: Tensor) -> Tensor:
         """Return the split (K,) that each target had in training."""
@@ -95,12 +115,13 @@ class RowPredictor:
 
     def predictions(self, wanted: Wanted, report: Report) -> Pieces:
         """Yield the output's columns, in at least one piece."""
-        (found, seeds), label, column = self._wanted(wanted), self._task.label, self._options.label
+        (found, seeds), label = self._wanted(wanted), self._task.label
         answering, splits = self._models.blend.answering(self._scene), self._splits(seeds)
+        known = self._labels(found, seeds, examples.until_of(wanted.until))
         for items in in_pieces(
             torch.arange(len(seeds)), self._task.piece_rows, "Predicting", report
         ):
-            values = label.parse(found.side.cells_or_gaps(str(column), items))
+            values = label.parse(known.take(items.numpy()))
             before, after = label.columns(answering(seeds[items]), values)
             split = pa.array(SPLITS).take(splits[items].numpy())
             yield named(self._scene, seeds[items]) | before | {"split": split} | after

@@ -1,10 +1,11 @@
 """A database as a target sees it at its time. Both models read it through this alone.
 
 A target sees the rows that name a row if they are earlier than itself, and a row that is named
-unless it is later. At its own row's time it also sees the rows of that moment which name it.
+unless it is later. Rows that take their time from its own row are a part of that, and seen with it.
 """
 
 import copy
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from khop.training.relational.routes import Route
 
 # A table with no more encoded values is encoded whole, once.
 _MOST_HELD_VALUES = 1 << 25
+# The latest time that a target may see, the first of others' that it may not, and where ages start.
+_LAST, _BEFORE, _ORIGIN = range(3)
 
 
 class Visit(NamedTuple):
@@ -121,26 +124,49 @@ class Scene:
             parts = [part * is_kept[own] for part, own in zip(parts, owners, strict=True)]
         return Inputs(parts[0], parts[1], torch.zeros(len(rows), 0))
 
+    @functools.cached_property
+    def _ticks(self) -> Tensor:
+        tables = map(self.database.tables.__getitem__, self.relations.times)
+        return torch.cat([table.times.unique() for table in tables]).unique()
+
+    def _moments(self, seeds: Tensor) -> Tensor:
+        """Return, for ``seeds`` (B, 3), the times (B, 3) that ``_LAST`` and its kin index."""
+        _, times, lasts = seeds.T
+        befores, origins = lasts + (lasts < times), times
+        if self.relations.reads_lag and len(self._ticks):
+            # The data ends long before the target, so ages count from its latest row.
+            places = torch.searchsorted(self._ticks, befores) - 1
+            origins = self._ticks[places].where(places >= 0, times)
+        return torch.stack([lasts, befores, origins], 1)
+
+    def clock(self, seeds: Tensor) -> Tensor:
+        """Return what the times of ``seeds`` (B, 3) say (B, X): places in cycles, and the lag."""
+        relations, times = self.relations, seeds[:, 1:2]
+        periods = torch.tensor(relations.periods, dtype=torch.int64)
+        angles = 2 * torch.pi * (times % periods) / periods
+        lags = (times - self._moments(seeds)[:, _ORIGIN, None]) / relations.windows[-1]
+        return torch.cat([angles.sin(), angles.cos(), lags.log1p()[:, : relations.reads_lag]], 1)
+
     def visit(self, route: Route, seeds: Tensor) -> Visit:
         """Follow ``route`` from ``seeds`` (B, 3), as ``seeds_of`` makes them."""
-        rows, times, lasts = seeds.T.contiguous()
-        born = self.database.tables[route.table].times[rows]
-        # Where `--until` or a lag has set the limit, that moment itself is in the past.
-        befores = lasts + (lasts < times)
-        shown = rows.where(born <= lasts, -1)
-        below = [
-            self._down(x, rows, lasts, befores, befores + ((born == times) & (lasts == times)))
-            if x.most
-            else self._up(x, shown, lasts, befores)
-            for x in route.below
-        ]
-        return self._reached(route, shown, torch.arange(len(rows) + 1), lasts, None, below)
+        rows, moments, below = seeds[:, 0].contiguous(), self._moments(seeds), []
+        shown = rows.where(self.database.tables[route.table].times[rows] <= seeds[:, 2], -1)
+        for step in route.below:
+            column, time = step.link and step.link.column, self.relations.times.get(step.table, "")
+            limits = moments[:, _LAST] + 1 if time.startswith(f"{column}.") else moments[:, _BEFORE]
+            is_down = step.most > 0
+            below.append(
+                self._down(step, rows, moments, limits)
+                if is_down
+                else self._up(step, shown, moments)
+            )
+        return self._reached(route, shown, torch.arange(len(rows) + 1), moments, None, below)
 
-    def _onward(self, route: Route, rows: Tensor, lasts: Tensor, befores: Tensor) -> list[Visit]:
+    def _onward(self, route: Route, rows: Tensor, moments: Tensor) -> list[Visit]:
         return [
-            self._down(x, rows, lasts, befores, befores)
+            self._down(x, rows, moments, moments[:, _BEFORE])
             if x.most
-            else self._up(x, rows, lasts, befores)
+            else self._up(x, rows, moments)
             for x in route.below
         ]
 
@@ -149,24 +175,22 @@ class Scene:
         is_shown = torch.full(rows.shape, route.link not in self._hidden.links)
         return is_shown if hidden is None else is_shown & ~torch.isin(rows, hidden)
 
-    def _up(self, route: Route, above: Tensor, lasts: Tensor, befores: Tensor) -> Visit:
+    def _up(self, route: Route, above: Tensor, moments: Tensor) -> Visit:
         assert route.link is not None
         rows = self.database.parents(route.link)[above].long()
         is_seen = (above >= 0) & (rows >= 0) & self._is_shown(route, rows)
         if (table := self.database.tables[route.table]).time and table.count:
-            is_seen &= table.times[rows] <= lasts
-        rows, lasts, befores = rows[is_seen], lasts[is_seen], befores[is_seen]
-        below = self._onward(route, rows, lasts, befores)
-        return self._reached(route, rows, _starts(is_seen), lasts, None, below)
+            is_seen &= table.times[rows] <= moments[:, _LAST]
+        rows, moments = rows[is_seen], moments[is_seen]
+        below = self._onward(route, rows, moments)
+        return self._reached(route, rows, _starts(is_seen), moments, None, below)
 
-    def _down(
-        self, route: Route, above: Tensor, lasts: Tensor, befores: Tensor, limits: Tensor
-    ) -> Visit:
+    def _down(self, route: Route, above: Tensor, moments: Tensor, limits: Tensor) -> Visit:
         assert route.link is not None
-        timeline = self.database.timeline(route.link)
+        timeline, limits = self.database.timeline(route.link), limits.contiguous()
         windows = self.relations.windows if route.table in self.relations.times else []
         firsts, ends = timeline.spans(above, limits, None)
-        stops = [timeline.spans(above, limits, lasts - window - 1)[1] for window in windows]
+        stops = [timeline.spans(above, limits, moments[:, _ORIGIN] - x - 1)[1] for x in windows]
         counts = torch.stack([*stops, ends], 1) - firsts[:, None]
         owners, places = ranges(firsts, counts[:, -1].clamp(max=route.most))
         rows = timeline.relation.csc().indices[places].long()
@@ -176,16 +200,16 @@ class Scene:
             counts.index_add_(0, owners, (is_within & ~is_seen[:, None]).long(), alpha=-1)
             counts *= route.link not in self._hidden.links
             owners, rows = owners[is_seen], rows[is_seen]
-        starts, lasts = _starts(owners.bincount(minlength=len(above))), lasts[owners]
-        below = self._onward(route, rows, lasts, befores[owners])
-        return self._reached(route, rows, starts, lasts, counts.float(), below)
+        starts = _starts(owners.bincount(minlength=len(above)))
+        below = self._onward(route, rows, moments := moments.index_select(0, owners))
+        return self._reached(route, rows, starts, moments, counts.float(), below)
 
     def _reached(
         self,
         route: Route,
         rows: Tensor,
         starts: Tensor,
-        lasts: Tensor,
+        moments: Tensor,
         counts: Tensor | None,
         below: list[Visit],
     ) -> Visit:
@@ -197,20 +221,11 @@ class Scene:
                 dates = table.columns[name][distinct.clamp(min=0)]
                 # A date in a row that is seen may still lie ahead, as that of a delivery does.
                 dates = dates.masked_fill_((dates == MISSING_TIME) | (distinct < 0), NEVER)[places]
-                ages[:, place] = (lasts - dates).float().masked_fill_(dates > lasts, torch.nan)
+                ages[:, place] = (moments[:, _ORIGIN] - dates).clamp_(min=0)
+                ages[:, place].masked_fill_(dates > moments[:, _LAST], torch.nan)
         inputs = self.read(route.table, distinct)
         return Visit(route, rows, starts, inputs, places, ages, counts, below)
 
 
 def _starts(counts: Tensor) -> Tensor:
     return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-
-
-def clock(relations: Relations, seeds: Tensor) -> Tensor:
-    """Return what the times of ``seeds`` (B, 3) say (B, X): places in cycles, and the lag."""
-    periods = torch.tensor(relations.periods, dtype=torch.int64)
-    angles = 2 * torch.pi * (seeds[:, 1:2] % periods) / periods
-    lags = (seeds[:, 1:2] - seeds[:, 2:]) / max(relations.windows, default=1)
-    return torch.cat(
-        [angles.sin(), angles.cos(), lags.log1p()[:, : relations.reads_lag]], 1
-    ).float()

@@ -30,7 +30,7 @@ def named(scene: Scene, seeds: Tensor) -> dict[str, Any]:
     """Return the output's columns that name ``seeds`` (B, 3)."""
     table = scene.database.tables[scene.relations.tables[0]]
     rows, times, _ = seeds.T.contiguous().numpy()
-    is_timeless = np.full(len(rows), not scene.relations.times)
+    is_timeless = np.full(len(rows), not any(own.time for own in scene.database.tables.values()))
     return {
         "id": table.ids.words.take(rows),
         "time": pa.array(times, pa.timestamp("us"), is_timeless),
@@ -82,7 +82,7 @@ class RowTask(Labelled):
     def losses(self, network: RowNetwork, batch: tuple[Tensor, Visit]) -> Tensor:
         items, visit = batch
         values = self._values.index_select(0, uploaded(items, self.device))
-        return self.label.losses(network(self.seeds[items], visit), values)
+        return self.label.losses(network(self.scene.clock(self.seeds[items]), visit), values)
 
     def _answering(self, model: Model) -> Callable[[Tensor], Tensor]:
         answering = model.answering(self.scene)

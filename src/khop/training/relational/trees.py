@@ -12,7 +12,7 @@ from khop.training.labels import Label
 from khop.training.plan import Relations
 from khop.training.projection import Projection, Room
 from khop.training.relational.routes import JOINED_ROWS, SUMMED_ROWS, tree_routes
-from khop.training.relational.scene import Scene, Visit, clock, grouped
+from khop.training.relational.scene import Scene, Visit, grouped
 
 # Rows that are aggregated are read briefly, since each of their numbers gives several features.
 _BRIEF = Room(kept=24, number_axes=8, flags=10, token_axes=2)
@@ -57,7 +57,7 @@ class RowTrees:
         self._brief = dict(zip(relations.tables, brief, strict=True))
         self._relations, self.route = relations, tree_routes(relations)
         # Hundreds of features say nearly the same, and splits at random average over them.
-        self.boosters = boosting.Boosters(label, extra_trees=True, feature_fraction=0.25)
+        self.boosters = boosting.Boosters(label, feature_fraction=0.25, extra_trees=True)
 
     def answering(self, scene: Scene) -> Callable[[Tensor], Tensor]:
         """Return what turns seeds (B, 3) into answers (B, outputs)."""
@@ -69,7 +69,7 @@ class RowTrees:
         for number, some in enumerate(seeds.split(_PIECE_SEEDS)):
             visit = scene.visit(self.route, some)
             own = self._own.apply(scene.encoders[visit.route.table], visit.inputs)[visit.places]
-            parts = [own, visit.ages, clock(self._relations, some), *self._below(scene, visit)]
+            parts = [own, visit.ages, scene.clock(some), *self._below(scene, visit)]
             if not number:
                 found = torch.empty(len(seeds), sum(part.shape[1] for part in parts) + 1)
             torch.cat(

@@ -52,9 +52,8 @@ class _Head(nn.Module):
 
 
 def _pair_keys(source: Source) -> Tensor:
-    """Return one number (E,) for all edges between two nodes, in any partition."""
-    low, high = source.rows[source.ends].aminmax(dim=1)
-    return low * source.num_nodes + high
+    """Return one number (E,) for all edges between two nodes, in any graph that has them."""
+    return rng.random_bits(0, *source.keys[source.ends].aminmax(dim=1))
 
 
 class EdgeTask(BoostedTask):

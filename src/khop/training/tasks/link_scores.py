@@ -52,7 +52,8 @@ class RankedTask(SteppedTask):
 
     def _arrivals(self) -> Tensor:
         source, cuts = self.source, self.view.messages.recipe.cuts
-        times = as_numbers(source.edges.columns[str(self.plan.options.at)][source.by_pair.indices])
+        column = source.edges.columns[source.edges.find(str(self.plan.options.at))]
+        times = as_numbers(column[source.by_pair.indices])
         times, pairs = times[:, 0].nan_to_num(-torch.inf), source.by_pair.values
         pairs, owners = pairs.unique_consecutive(return_inverse=True)
         firsts = times.new_zeros(len(pairs)).scatter_reduce(
@@ -195,13 +196,16 @@ class RankedTask(SteppedTask):
             torch.isin(src * size + dst, held[:, 0] * size + held[:, 1]) / counts[src]
         )
         found = team.from_first("weighing", lambda: fitted_weights(scores, is_listed, gains, depth))
+        winner = max(checked, key=lambda name: self._merit(checked[name]))
+        single = {name: float(name == winner) for name in models}
+        if not found.any() or len(sources) < 2:
+            return single
         weights = dict(zip(models, found.tolist(), strict=True))
         unit = weights.get(str(self.plan.layer)) or max(weights.values())
         weights = {name: weight / unit for name, weight in weights.items()}
-        winner = max(checked, key=lambda name: self._merit(checked[name]))
         both = checked[winner], self.outcomes(self.blend(models, weights), VALIDATION)
         alone, mixed = (self._each(x, VALIDATION)[str(self.plan.options.metric)] for x in both)
         # The best of several is partly lucky, so it must lead by more than chance would.
         if (alone - mixed).mean() > 2 * (alone - mixed).std() / len(alone) ** 0.5:
-            return {name: float(name == winner) for name in models}
+            return single
         return weights

@@ -74,9 +74,11 @@ class SteppedTask(GraphTask):
         self._is_link = self.view.messages.edge_column(IS_LINK)
         self.counts = [int(self._is_link.sum()), *(len(self.items(x)) for x in (VALIDATION, TEST))]
         if not all(self.counts):
+            sizes, column = " / ".join(map(str, self.counts)), self.plan.options.at
+            advice = f" Only new links are held out by {column!r}; see --ignore." if column else ""
             raise DGLError(
                 f"The graph has {sum(self.counts):,} distinct links, too few to hold some out for "
-                "validation and testing."
+                f"validation and testing ({sizes}).{advice}"
             )
 
     def items(self, split: int) -> Tensor:

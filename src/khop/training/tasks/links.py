@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from khop.errors import DGLError, DGLWarning
-from khop.tables import EdgeTable
 from khop.tables.reading import read_edges
 from khop.tables.rows import Rows
 from khop.tables.vocabulary import Vocabulary, as_integers_if_exact
 from khop.training import attribution, explain
 from khop.training.explanation import NEIGHBOUR, Explanation, best
+from khop.training.given import as_pairs
 from khop.training.ranking.baselines import BACK, POPULARITY, RECENT, Product
 from khop.training.ranking.mixture import best_targets
 from khop.training.report import Report
@@ -85,7 +85,7 @@ class LinkTask(RankedTask):
         for end, span in enumerate(spans):
             nodes = torch.arange(span.start, span.stop)
             known[end].words = self.source.ids_of(nodes, end).cast(pa.large_string())
-        rows = Rows(table if isinstance(table, EdgeTable) else EdgeTable(table))
+        rows = Rows(as_pairs(table, self.plan))
         with tempfile.TemporaryFile() as file:
             ends, _ = read_edges(rows, known, [True, True], file)
         return torch.stack([torch.from_numpy(ends[x]).long() + spans[x].start for x in (0, 1)], 1)
