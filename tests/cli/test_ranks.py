@@ -77,3 +77,19 @@ def test_a_mistake_that_all_ranks_find_is_one_line(people):
     assert result.returncode == 1
     assert result.stderr.startswith("khop: graph has no node column 'x'")
     assert result.stderr.count("\n") == 1
+
+
+def test_ranks_with_only_slurms_variables_learn_what_torchruns_do(khop, people, tmp_path):
+    train = ["-m", "khop", "train", "graph", "--model=sage", "--epochs=1", "--batch-size=64"]
+    job = {"SLURM_NTASKS": "2", "SLURM_NNODES": "1", "SLURM_JOB_ID": str(os.getpid())}
+    tasks = [
+        subprocess.Popen(
+            [sys.executable, *train, "--out=srun"],
+            env=os.environ | ENVIRONMENT | job | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank},
+        )
+        for rank in "01"
+    ]
+    assert [task.wait(600) for task in tasks] == [0, 0]
+    torchrun(tmp_path, *train, "--out=torchrun")
+    found = [pathlib.Path(run, "weights.safetensors").read_bytes() for run in ("srun", "torchrun")]
+    assert found[0] == found[1]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 
 from khop.collectives import has_group, own_rank, world_size
+from khop.distributed.schedulers import follow_scheduler
 from khop.errors import DGLError
 
 _LOOPBACK = "127.0.0.1"
@@ -34,6 +35,7 @@ def rank_and_size() -> tuple[int, int]:
     """Return this process's rank and the number of ranks, with or without a process group."""
     if has_group():
         return own_rank(), world_size()
+    follow_scheduler()
     rank, size = os.environ.get("RANK", "0"), os.environ.get("WORLD_SIZE", "1")
     if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
         raise DGLError(f"RANK must be a number below WORLD_SIZE, but they are {rank} and {size}.")

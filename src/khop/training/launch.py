@@ -20,6 +20,7 @@ import torch.distributed as dist
 from khop.collectives import has_group
 from khop.distributed import exit_client, get_num_client, get_rank
 from khop.distributed.context import abandon_job, current_job
+from khop.distributed.schedulers import follow_scheduler
 from khop.errors import DGLError, DGLWarning
 from khop.training import resuming, team
 from khop.training.options import MOST_RANKS, Invocation, check_chosen, check_number
@@ -41,13 +42,14 @@ def launch(
     check_chosen(invocation.chosen)
     check_number("ranks", 1 if ranks is None else ranks, 1, MOST_RANKS)
     open_imported(invocation.graph)
+    follow_scheduler()
     device, had_group = team.choose_device(invocation.device), has_group()
     with contextlib.ExitStack() as stack:
         stack.callback(_leave_group, had_group)
         stack.callback(abandon_job)
         if "WORLD_SIZE" in os.environ or had_group:
             if ranks not in (None, get_num_client()):
-                raise DGLError(f"--ranks is {ranks}, but torchrun started {get_num_client()}.")
+                raise DGLError(f"--ranks is {ranks}, but the launcher started {get_num_client()}.")
             if get_num_client() > 1 and not had_group:
                 team.join_group(device)
         elif ranks and ranks > 1:

@@ -27,7 +27,7 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 def claimed_tables(paths: Iterable[Path | None], overwrite: bool) -> Iterator[None]:
     """Check that tables may be written to those ``paths`` that are given, and keep others off."""
     if get_num_client() > 1:
-        raise DGLError("Predictions are made in one process, not under torchrun.")
+        raise DGLError("Predictions are made in one process, not under torchrun or srun.")
     with contextlib.ExitStack() as stack:
         for path in filter(None, paths):
             stack.enter_context(claimed(path.resolve()))
