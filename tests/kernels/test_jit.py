@@ -129,7 +129,10 @@ def test_a_cache_that_has_become_read_only_is_still_read(restart, monkeypatch):
     assert (_jit.cache_folder(), restart()) == (None, (21, "loaded"))
 
 
-def test_ctrl_c_waits_until_the_kernel_is_whole(restart, folder, monkeypatch):
+def test_ctrl_c_waits_until_the_kernel_is_whole(restart, folder, monkeypatch, request):
+    # A shell starts its background jobs with Ctrl-C ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     (folder / "_step.py").write_text("STEP = 50")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(_jit._CheckedFiles, "load", lambda *_: signal.raise_signal(signal.SIGINT))

@@ -285,7 +285,7 @@ def test_a_key_or_a_link_may_be_the_time(load):
 
 def test_a_guessed_kind_gives_way_to_a_later_batch(load, monkeypatch):
     monkeypatch.setattr(typed, "_BATCH_CELLS", 4)
-    rows = {"place": ["1", "2", "3", "2", "R"], "tags": [["a"]] * 5}
+    rows = {"place": ["1", "2", "3", "2", "R"], "tags": [{"a": 1}] * 5}
     with pytest.warns(DGLWarning) as told:
         stored = load(a=(rows, {}))
     assert "row 5, column 'place'" in str(told[0].message) and "left out" in str(told[1].message)

@@ -17,11 +17,11 @@ _NARROWEST = 8
 # A chunk is summed in the terms' own dtype, so its length bounds the rounding error.
 _LONGEST_CHUNK = 128
 _REDUCTIONS = {"sum": ("add", 0.0), "amax": ("max", -math.inf), "amin": ("min", math.inf)}
-_LIBRARY = torch.library.Library("khop", "FRAGMENT")
+_LIBRARY = torch.library.Library("khop_onnx", "FRAGMENT")
 _LIBRARY.define("reduce_rows(Tensor ids, Tensor terms, Tensor like, str how) -> Tensor")
 
 
-@torch.library.register_fake("khop::reduce_rows", lib=_LIBRARY)
+@torch.library.register_fake("khop_onnx::reduce_rows", lib=_LIBRARY)
 def _fake_rows(ids: Tensor, terms: Tensor, like: Tensor, how: str) -> Tensor:
     return terms.new_empty((like.shape[0], terms.shape[1]))
 
@@ -31,7 +31,7 @@ def reduce_rows(ids: Tensor, terms: Tensor, count: int, how: str) -> Tensor | No
     width = math.prod(terms.shape[1:])
     if isinstance(width, torch.SymInt) or width < _NARROWEST:
         return None
-    rows = torch.ops.khop.reduce_rows(ids.long(), terms.flatten(1), ids.new_zeros(count), how)
+    rows = torch.ops.khop_onnx.reduce_rows(ids.long(), terms.flatten(1), ids.new_zeros(count), how)
     return rows.unflatten(1, terms.shape[1:])
 
 
@@ -101,7 +101,7 @@ def _index_add(self: Any, dim: int, index: Any, source: Any, alpha: float = 1) -
 
 
 TRANSLATIONS: Any = {
-    torch.ops.khop.reduce_rows.default: _reduce_rows,
+    torch.ops.khop_onnx.reduce_rows.default: _reduce_rows,
     torch.ops.aten.sort.stable: _stable_sort,
     torch.ops.aten.index_add.default: _index_add,
 }
