@@ -3,6 +3,7 @@
 import argparse
 import time
 
+import pyarrow as pa
 from shop import peak_memory
 
 import khop
@@ -13,10 +14,16 @@ def main():
     parser.add_argument("database")
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument(
-        "--all-rows", action="store_true", help="predict each customer's region instead"
+        "--every-customer", action="store_true", help="train the network on one target for each"
     )
     args = parser.parse_args()
-    options = {"label": "region"} if args.all_rows else {"label": "exists(orders)", "days": 30}
+    options = {"label": "exists(orders)", "days": 30}
+    if args.every_customer:
+        ids = khop.tables.GraphFolder(args.database).node_ids("customers")
+        targets = pa.table(
+            {"customer_id": ids, "odd": ids.to_numpy() % 2, "time": ["2100-01-01"] * len(ids)}
+        )
+        options = {"targets": targets, "label": "odd", "model": "sage"}
     with peak_memory() as peak:
         start = time.perf_counter()
         run = khop.fit(args.database, of="customers", epochs=args.epochs, **options)

@@ -139,3 +139,10 @@ CALLS = {
 def test_results_are_on_the_gpu(name):
     with gpu_path(interpreted=False) as device:
         assert {x.device for x in tensors_in(CALLS[name]())} == {device}
+
+
+def test_a_reducer_may_answer_on_the_host():
+    with gpu_path(interpreted=False):
+        g = graph(GPU)
+        g.update_all(khop.function.copy_u("x", "m"), lambda x: {"h": x.mailbox["m"].sum(1).cpu()})
+        assert g.ndata["h"].is_cuda
