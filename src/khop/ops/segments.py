@@ -25,7 +25,8 @@ def segment_relation(seglen: Tensor, value: Tensor) -> Relation:
     if (known := facts_of(lengths).get("values")) is not None:
         least, most, total = min(known, default=0), max(known, default=0), sum(known)
     elif len(lengths):
-        least, most, total = torch.stack([*lengths.aminmax(), lengths.sum()]).tolist()
+        # Inside torch.func, PyTorch 2.6 has no tolist.
+        least, most, total = map(int, torch.stack([*lengths.aminmax(), lengths.sum()]).cpu())
     else:
         least = most = total = 0
     if not 0 <= least <= most <= count:

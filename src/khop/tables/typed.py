@@ -38,7 +38,8 @@ class _TypedPart(Part):
     def _numbered(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
         done = 0
         for batch in batches:
-            columns = [_plain(cells) for cells in batch.columns]
+            # Arrow 17's if_else garbles text that is a slice of a longer array.
+            columns = [_plain(pa.concat_arrays([x]) if x.offset else x) for x in batch.columns]
             for entry in self._ranges:
                 places = np.arange(done, done + len(batch))
                 columns.append(pa.array(entry["start"] + entry["step"] * places))
