@@ -54,7 +54,7 @@ def by_hand(stored):
         with torch.no_grad():
             (model([g, g], x).argmax(1) == labels)[checked].float().mean()
         times.append(time.perf_counter() - start)
-    return min(times)
+    return statistics.mean(times)
 
 
 def by_fit(stored, out, epochs=EPOCHS, model="sage"):
@@ -71,6 +71,8 @@ def by_fit(stored, out, epochs=EPOCHS, model="sage"):
 def epochs(folder):
     for columns in (20, 200):
         stored = imported(folder / "graph", 100_000, columns)
+        # Once each to load and compile what they need.
+        by_hand(stored), by_fit(stored, folder / "run", 1)
         hand, (own, _) = by_hand(stored), by_fit(stored, folder / "run")
         print(
             f"{columns} columns: {own:.2f} s an epoch, {hand:.2f} s by hand, {own / hand:.2f} times"

@@ -11,7 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from khop.training import kept, labelled, labels, loop, message_files, view
+from khop.training import kept, labelled, labels, loop, message_files, network, view
 from khop.training.ranking import mixture
 from khop.training.splits import TEST
 from khop.training.tasks import LinkTask, link_scores, links
@@ -77,7 +77,7 @@ def test_new_links_are_predicted_also_from_another_partition(khop, people):
 def test_no_block_holds_a_link_that_is_predicted_or_held_out(khop, people, monkeypatch):
     losses, seen = LinkTask.losses, []
 
-    def checked(task, network, batch):
+    def checked(task, model, batch):
         _, pairs, _, blocks = batch
         hidden = torch.stack([pairs.ndata["_ID"][end] for end in pairs.edges()], 1).tolist()
         hidden += torch.cat(list(task.view.messages.held_out.values())).tolist()
@@ -85,7 +85,7 @@ def test_no_block_holds_a_link_that_is_predicted_or_held_out(khop, people, monke
             src, dst = block.edges()
             ends = torch.stack([block.srcdata["_ID"][src], block.dstdata["_ID"][dst]], 1).tolist()
             seen.append({*map(frozenset, ends)} & {*map(frozenset, hidden)})
-        return losses(task, network, batch)
+        return losses(task, model, batch)
 
     monkeypatch.setattr(LinkTask, "losses", checked)
     khop("train graph --task link --model rgcn --fanout 100 --out run --epochs 1")
@@ -95,16 +95,14 @@ def test_no_block_holds_a_link_that_is_predicted_or_held_out(khop, people, monke
 def test_the_mrr_is_that_of_the_scores(khop, people, monkeypatch):
     outcomes, expected = LinkTask.outcomes, []
 
-    def checked(task, network, split):
+    def checked(task, model, split):
         if split == TEST:
-            leaving, entering = network.head.both_ends(
-                network.represent(task.view)(torch.arange(300))
-            )
+            leaving, entering = model.head.both_ends(model.represent(task.view)(torch.arange(300)))
             for src, dst in task.view.messages.held_out[TEST].tolist():
                 scores, name = entering @ leaving[src], people.ids[src]
                 is_rival = [to != name and (name, to) not in people.links for to in people.ids]
                 expected.append(1 / (1 + int((scores[is_rival] > scores[dst]).sum())))
-        return outcomes(task, network, split)
+        return outcomes(task, model, split)
 
     monkeypatch.setattr(LinkTask, "outcomes", checked)
     khop("train graph --task link --model sage --out run --epochs 1")
@@ -199,7 +197,8 @@ def test_work_in_small_pieces_gives_the_same_answers(khop, people, monkeypatch, 
     whole = answers("whole")
     for module in (labelled, link_scores, links):
         monkeypatch.setattr(module, "PIECE_ROWS", 17)
-    monkeypatch.setattr(view, "_PIECE_ROWS", 17)
+    for module in (view, network):
+        monkeypatch.setattr(module, "_PIECE_ROWS", 17)
     monkeypatch.setattr(view, "_MOST_WHOLE_EDGES", 0)
     monkeypatch.setattr(mixture, "_PIECE_SCORES", 5000)
     for found, wanted in zip(answers("pieces"), whole, strict=True):

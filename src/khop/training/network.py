@@ -21,7 +21,7 @@ from khop.training.view import Reach, RowsOf
 Answering = Callable[[Tensor, Inputs | None], Tensor]
 """From the nodes (B, k) of some items and the items' own inputs to answers (B, outputs)."""
 
-_MOST_BASES = 8
+_MOST_BASES, _PIECE_ROWS = 8, 1 << 13
 _MOST_BINNED = 768
 # So that a name or a node that was never seen, which adds nothing, is nothing new to the network.
 _TOKEN_DROPOUT, _EMBEDDING_DROPOUT = 0.15, 0.05
@@ -182,6 +182,11 @@ class Layer(nn.Module):
 
     def added(self, own: Tensor, learnt: Tensor) -> Tensor:
         """Return the nodes' new rows (K, W), from their old ones and the convolution's."""
+        if len(own) > _PIECE_ROWS and own.is_cpu and not torch.is_grad_enabled():
+            # In pieces, since fresh memory for a whole graph's rows costs more than the work.
+            for old, new in zip(own.split(_PIECE_ROWS), learnt.split(_PIECE_ROWS), strict=True):
+                new.copy_(self.added(old, new))
+            return learnt
         return self.then(
             _with_dropout(own, self.norm(learnt).relu_(), self._dropout * self.training)
         )
@@ -260,6 +265,13 @@ class Network(nn.Module):
             return torch.cat([self.mixer(inputs), inputs.known[:, : self._shape.known_width]], 1)
 
         def first(block: DGLGraph, h: Tensor) -> Tensor:
+            layer = self.layers[0]
+            if isinstance(layer, Layer) and isinstance(conv := layer.conv, SAGEConv):
+                pooled = autograd.spmm(contents(block).relations[0], "copy_lhs", "mean", h, None)
+                own, weight = h[: len(pooled), :width], conv.fc_neigh.weight
+                if self.shown is not None:
+                    weight = torch.cat([weight, weight @ self.shown.weight], 1)
+                return layer.added(own, conv.fc_self(own).addmm_(pooled, weight.T))
             shown = None if self.shown is None else self.shown(h[:, width:])
             return self.layers[0](block, h[:, :width].contiguous(), shown)
 
