@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
+from khop.errors import DGLError
 from khop.training import boosting, metrics, team
 from khop.training.blend import Blend
 from khop.training.labels import Label
@@ -15,7 +16,7 @@ from khop.training.plot import Chart
 from khop.training.run_folder import TREES, RunFolder
 from khop.training.splits import TEST, TRAIN, VALIDATION
 from khop.training.targets import Targets
-from khop.training.task import PIECE_ROWS, Model, Task
+from khop.training.task import PIECE_ROWS, Model, Task, Wanted
 
 _PIECE_SCORES = 1 << 24
 _SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)
@@ -60,6 +61,11 @@ class Labelled(Task):
 
     def describe(self) -> str:
         return f"{self.plan.options.label} ({self.label.describe()})"
+
+    def check_wanted(self, wanted: Wanted) -> None:
+        """Raise if a prediction is asked for what only links have."""
+        if wanted.pairs is not None or wanted.top is not None:
+            raise DGLError(f"--pairs and --top are for links, not for {self.describe()}.")
 
     def fit_baselines(self, run: RunFolder, stop: threading.Event) -> dict[str, Tensor]:
         if not team.from_first("growing", lambda: run.has(TREES)):

@@ -37,7 +37,9 @@ def open_predictor(
     if graph is None and not plan.graph.exists():
         raise DGLError(f"The run's graph is no longer at {plan.graph}. Say where with --graph.")
     check_usable(run)
-    return (RowPredictor if plan.database else Predictor)(run, graph or plan.graph, device, title)
+    return (RowPredictor if plan.database else Predictor)(
+        run, plan, graph or plan.graph, device, title
+    )
 
 
 def _refuse_times(**given: Any) -> None:
@@ -49,9 +51,8 @@ class Predictor:
     """The run in ``run`` on the graph in the folder ``graph``."""
 
     def __init__(
-        self, run: RunFolder, graph: Path, device: torch.device, title: str | None
+        self, run: RunFolder, plan: Plan, graph: Path, device: torch.device, title: str | None
     ) -> None:
-        plan = run.plan()
         weights = run.tensors(WEIGHTS) if plan.layer else {}
         # For the messages of a graph whose folder cannot be written to.
         self._spare = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)

@@ -18,6 +18,7 @@ from khop.tables.naming import normal_name
 from khop.training.database import Database, present, too_early
 from khop.training.explanation import Explanation
 from khop.training.output import embedding_columns
+from khop.training.plan import Plan
 from khop.training.relational import derived, examples, explain
 from khop.training.relational.examples import Examples
 from khop.training.relational.scene import Scene
@@ -34,9 +35,9 @@ class RowPredictor:
     """The run in ``run`` on the database in the folder ``graph``."""
 
     def __init__(
-        self, run: RunFolder, graph: Path, device: torch.device, title: str | None
+        self, run: RunFolder, plan: Plan, graph: Path, device: torch.device, title: str | None
     ) -> None:
-        plan, self._run, self._database = run.plan(), run, Database(graph, title)
+        self._run, self._database = run, Database(graph, title)
         assert plan.database is not None
         self._scene, self._options = (
             Scene(self._database, plan.database, plan.encoders),
@@ -54,8 +55,7 @@ class RowPredictor:
     def _wanted(self, wanted: Wanted, time: Any = None) -> tuple[Examples, Tensor]:
         """Return the targets and their seeds (K, 3). Without a time, a target is at the present."""
         table, options, until = self._table, self._options, examples.until_of(wanted.until)
-        if wanted.pairs is not None or wanted.top is not None:
-            raise DGLError(f"--pairs and --top are for links, not for {self._task.describe()}.")
+        self._task.check_wanted(wanted)
         if wanted.targets is None:
             rows = examples.existing(table, until) if wanted.ids is None else self._find(wanted.ids)
             found = examples.own_examples(table, rows, options)

@@ -13,7 +13,6 @@ from torch import Tensor
 from khop.dataloading import Sampler
 from khop.dataloading.links import EdgePredictionSampler
 from khop.distributed import DistNodeDataLoader, get_num_client
-from khop.errors import DGLError
 from khop.structure.ids import uploaded
 from khop.training.blend import Candidate
 from khop.training.encoder import Inputs
@@ -153,8 +152,7 @@ class LabelledTask(Labelled, GraphTask):
     def predictions(
         self, model: Candidate, wanted: Wanted, splits: Tensor, report: Report
     ) -> Pieces:
-        if wanted.pairs is not None or wanted.top is not None:
-            raise DGLError(f"--pairs and --top are for links, not for {self.describe()}.")
+        self.check_wanted(wanted)
         items = self._all_items() if wanted.ids is None else self.find(wanted.ids)
         reach = self.reach_of(
             None if wanted.ids is None else self.ends(items).flatten(), model.hops
