@@ -297,7 +297,6 @@ def test_a_guessed_kind_gives_way_to_a_later_batch(load, monkeypatch):
 
 def test_too_much_text_is_left_out_unless_it_is_asked_for(load, monkeypatch):
     monkeypatch.setattr(linked_rows, "_MOST_TEXT_BYTES", 1000)
-    monkeypatch.setattr("khop.tables.vocabulary._LEAST_PENDING_BYTES", 100)
     rows = {"text": [f"review {row}" * 20 for row in range(20)], "shop": ["long name" * 20] * 20}
     with pytest.warns(DGLWarning, match="'text': it has over .* left out"):
         assert list(load(a=(rows, {})).graph().ndata) == ["shop"]

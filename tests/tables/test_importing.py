@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from khop import DGLError, DGLWarning
-from khop.tables import EdgeTable, GraphFolder, NodeTable, import_tables, records, vocabulary
+from khop.tables import EdgeTable, GraphFolder, NodeTable, import_tables, records
 
 CLEAN = "src,dst,weight\n1,2,0.5\n2,30,1.25\n30,1,2\n"
 
@@ -93,7 +93,6 @@ def test_any_ids_survive_small_batches(tmp_path_factory, edges):
         csv.writer(file).writerows([("src", "dst"), *edges])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(records, "ROW_BYTES", 128)
-        patch.setattr(vocabulary, "_LEAST_PENDING", 2)
         stored = import_tables(folder, EdgeTable(folder / "edges.csv", separator=",", quotes=True))
     assert [(str(u), str(v)) for u, v in named_edges(stored)] == edges
 

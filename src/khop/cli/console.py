@@ -11,7 +11,7 @@ from typing_extensions import Self
 
 from khop.training.report import Report, printable
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES, _SECONDS_TO_JUDGE = 10, 2
 _FLAGS = {
     "overwrite=True": "--overwrite",
     "header=True or header=False": "--header or --no-header",
@@ -71,6 +71,8 @@ class Display(Report):
         )
         self._task = self._bar.add_task(step, total=None)
         self._is_live, self._shown_at = console.is_terminal, time.monotonic()
+        # The current step, how far it was when it was first heard of, and when that was.
+        self._begun = ("", 0.0, 0.0)
 
     def __enter__(self) -> Self:
         if self._is_live:
@@ -87,10 +89,21 @@ class Display(Report):
         self._shown_at = time.monotonic()
 
     def progress(self, step: str, done: float | None = None) -> None:
-        """Show the current step and, if it is known, the share of it that is done."""
-        step = step if done is None else f"{step}: {done:.0%}"
+        """Show the current step and, if known, the share of it that is done and the time left."""
+        if done is not None:
+            step = f"{step}: {done:.0%}{self._time_left(step, done)}"
         # A task that reaches its total stops its clock.
         self._bar.update(self._task, description=step, total=1.0001, completed=done or 0)
         if not self._is_live and time.monotonic() > self._shown_at + _SECONDS_BETWEEN_LINES:
             print(step, file=sys.stderr, flush=True)
             self._shown_at = time.monotonic()
+
+    def _time_left(self, step: str, done: float) -> str:
+        now = time.monotonic()
+        if step != self._begun[0] or done < self._begun[1]:
+            self._begun = step, done, now
+        _, first, start = self._begun
+        if done <= first or now < start + _SECONDS_TO_JUDGE:
+            return ""
+        seconds = (now - start) * (1 - done) / (done - first)
+        return f", {seconds:.0f} s left" if seconds < 100 else f", {seconds / 60:,.0f} min left"

@@ -147,8 +147,10 @@ def import_(
     node_tables = [NodeTable(paths, ntype=str(ntype), **reading) for ntype, paths in files.items()]
     node_tables += [own_table] if own_files or features else []
     _add_kinds(column or [], [edge_table, *node_tables])
-    with Display("Importing"):
-        stored = import_tables(out, edge_table, node_tables, overwrite=overwrite)
+    with Display("Importing") as display:
+        stored = import_tables(
+            out, edge_table, node_tables, overwrite=overwrite, progress=display.progress
+        )
     _show_written(out, stored.part_config)
 
 

@@ -94,6 +94,20 @@ def writing(path: Path) -> Iterator[None]:
         raise failure from None
 
 
+def require_room(path: Path, size: float, what: str) -> None:
+    """Raise unless the disk of ``path``, which may not exist yet, has ``size`` bytes free."""
+    folder = next(one for one in (path.absolute(), *path.absolute().parents) if one.exists())
+    disk = shutil.disk_usage(folder)
+    # Some network file systems report no size at all.
+    if disk.total and size > disk.free:
+        failure = NoRoomError(
+            f"Writing {what} needs about {size / 1e9:,.1f} GB more on the disk of {path}, which "
+            f"has {disk.free / 1e9:,.1f} GB free. Make room, or write somewhere else."
+        )
+        failure.errno = errno.ENOSPC
+        raise failure
+
+
 def _is_out_of_room(error: BaseException) -> bool:
     # NumPy gives no number, only how many values were "requested and" how many "written".
     return isinstance(error, OSError) and (

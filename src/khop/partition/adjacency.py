@@ -15,13 +15,12 @@ from torch import Tensor
 from khop import kernels
 from khop.cutting.balance import Adjacency
 from khop.partition.arrays import as_bytes
+from khop.partition.buckets import BUCKET_PIECES, Buckets
 from khop.partition.layout import Layout
-from khop.partition.pieces import Progress, grouped, groups, in_edges, row_ranges
+from khop.partition.pieces import Progress, in_edges, row_ranges
 from khop.storage.disk import map_file
 from khop.structure import Relation, index_dtype
 from khop.structure.ids import cast
-
-_BUCKET_PIECES = 4
 
 
 class _Placed(NamedTuple):
@@ -43,21 +42,23 @@ def sort_neighbors(
     ]
     progress("Sorting neighbours", 0.0)
     degrees, indptr = _count(placed, starts[-1])
-    dtype, buckets = index_dtype(starts[-1]), row_ranges(indptr, _BUCKET_PIECES)
+    dtype, buckets = index_dtype(starts[-1]), row_ranges(indptr, BUCKET_PIECES)
     # A bucket's out-edges wait as pairs, and it is then overwritten with its sorted neighbours. The
     # room is the larger of the two, and writing never overtakes reading.
     leaving = [int(indptr[b] - indptr[a] - degrees[a:b].sum()) for a, b in buckets]
     rooms = [
         max(2 * n, int(indptr[b] - indptr[a])) for n, (a, b) in zip(leaving, buckets, strict=True)
     ]
-    places = [dtype.itemsize * place for place in (0, *itertools.accumulate(rooms))]
-    _deal(placed, buckets, places[:-1], dtype, scratch, progress)
+    waiting = Buckets(scratch, buckets, leaving, 2, dtype, rooms)
+    ranges = [(one, *rows) for one in placed for rows in row_ranges(one.relation.csc().indptr)]
+    for done, ((relation, first_src, first_dst), first, last) in enumerate(ranges):
+        progress("Sorting neighbours", 0.5 * done / len(ranges))
+        src, dst = in_edges(*relation.csc()[:2], first, last)
+        waiting.deal(cast(src, dtype) + first_src, cast(dst, dtype) + first_dst + first)
     for bucket, (first, last) in enumerate(buckets):
         progress("Sorting neighbours", 0.5 + 0.5 * bucket / len(buckets))
-        pairs = torch.empty(leaving[bucket], 2, dtype=dtype)
-        scratch.seek(places[bucket])
-        scratch.readinto(as_bytes(pairs).data)  # type: ignore[attr-defined]
-        pieces = [(pairs[:, 1], pairs[:, 0]), *_entering(placed, first, last, dtype)]
+        pairs = waiting.read(bucket)
+        pieces = [(pairs[1], pairs[0]), *_entering(placed, first, last, dtype)]
         others, rows = (torch.cat(side) for side in zip(*pieces, strict=True))
         del pairs, pieces
         wide = index_dtype(starts[-1], len(rows))
@@ -83,30 +84,6 @@ def _count(placed: Sequence[_Placed], count: int) -> tuple[Tensor, Tensor]:
         indptr[1 + first_src :][: relation.num_src] += kernels.count_ids(sources, relation.num_src)
     indptr[1:] += degrees
     return degrees, indptr.cumsum_(0)
-
-
-def _deal(
-    placed: Sequence[_Placed],
-    buckets: Sequence[tuple[int, int]],
-    cursors: list[int],
-    dtype: torch.dtype,
-    scratch: IO[bytes],
-    progress: Progress,
-) -> None:
-    """Write each edge as (source, destination) at the cursor of its source's bucket."""
-    sizes = torch.tensor([last - first for first, last in buckets])
-    names = torch.arange(len(buckets), dtype=torch.uint8 if len(buckets) <= 256 else torch.int32)
-    bucket_of = names.repeat_interleave(sizes)
-    ranges = [(one, *rows) for one in placed for rows in row_ranges(one.relation.csc().indptr)]
-    for done, ((relation, first_src, first_dst), first, last) in enumerate(ranges):
-        progress("Sorting neighbours", 0.5 * done / len(ranges))
-        src, dst = in_edges(*relation.csc()[:2], first, last)
-        order, bounds = grouped(kernels.gather_rows(bucket_of[first_src:], src), len(buckets))
-        pairs = torch.stack([cast(src, dtype) + first_src, cast(dst, dtype) + first_dst + first], 1)
-        pairs = kernels.gather_rows(pairs, order)
-        for bucket, span in groups(bounds):
-            scratch.seek(cursors[bucket])
-            cursors[bucket] += scratch.write(as_bytes(pairs[span]).data)
 
 
 def _entering(

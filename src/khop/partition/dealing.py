@@ -113,8 +113,8 @@ class Dealer:
         indptr, sources, _ = self._relations[type_id].csc()
         halo_sizes, written = self.halo_sizes[type_id].tolist(), [0] * self._k
         files = [writer.edge_files(part, type_id, size) for part, size in enumerate(halo_sizes)]
-        for offsets_file, _, _ in files:
-            offsets_file.append(torch.zeros(1))
+        for own in files:
+            own.indptr.append(torch.zeros(1))
         for nodes, bounds in self._rows(type_id):
             offsets, old, positions = kernels.slice_rows(indptr, sources, None, nodes)
             src = kernels.gather_rows(new_ids[src_type], old)
@@ -123,8 +123,8 @@ class Dealer:
             eids = torch.arange(len(old), out=positions)
             for part, span in groups(bounds):
                 start, stop = int(offsets[span.start]), int(offsets[span.stop])
-                files[part][0].append(offsets[1:][span] + (written[part] - start))
-                files[part][1].append(src[start:stop])
+                files[part].indptr.append(offsets[1:][span] + (written[part] - start))
+                files[part].sources.append(src[start:stop])
                 eids[start:stop] += entity.bounds[part] + written[part] - start
                 written[part] += stop - start
             dst_parts = kernels.gather_rows(self._parts[dst_type][nodes], rows)
@@ -133,7 +133,7 @@ class Dealer:
             for lane, column in enumerate((src, dst, eids)):
                 halo = kernels.gather_rows(column, order[: bounds[-2]])
                 for part, span in groups(bounds[:-1]):
-                    files[part][2].append(halo[span], lane)
+                    files[part].halo.append(halo[span], lane)
             advance(len(old))
         for file in itertools.chain(*files):
             file.finish()

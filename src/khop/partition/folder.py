@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import json
+import math
 import os
 import re
 import shutil
@@ -38,6 +39,28 @@ class PartEdges(NamedTuple):
     """The edges into the part's own nodes, in CSC, with local destinations and local edge ids."""
     halo: Tensor
     """Sources, destinations and ids (3, H) of the copies of other parts' edges."""
+
+
+class EdgeFiles(NamedTuple):
+    """The arrays of ``PartEdges`` while they are written. The halo has three lanes."""
+
+    indptr: ArrayFile
+    sources: ArrayFile
+    halo: ArrayFile
+    eids: ArrayFile
+
+
+def stored_bytes(layout: Layout, ids_per_edge: float) -> float:
+    """Return the size of a partition's features, and of so many ids for each of its edges."""
+    features = sum(
+        entity.total * math.prod(shape) * dtype.itemsize
+        for entity in (*layout.nodes, *layout.edges)
+        for shape, dtype in entity.features.values()
+    )
+    widths = [_id_dtypes(layout, 0, type_id)[0].itemsize for type_id in range(len(layout.edges))]
+    return features + ids_per_edge * sum(
+        x.total * y for x, y in zip(layout.edges, widths, strict=True)
+    )
 
 
 class FolderWriter:
@@ -97,16 +120,19 @@ class FolderWriter:
             path = self._edge_path(part, type_id, role)
             save_array(path, array.shape, halo_dtype if role == "halo" else owned_dtype, [array])
 
-    def edge_files(self, part: int, type_id: int, halo_size: int) -> tuple[ArrayFile, ...]:
-        """Start "indptr", "sources" and the three lanes of "halo", for edges in id order."""
+    def edge_files(
+        self, part: int, type_id: int, halo_size: int, has_ids: bool = False
+    ) -> EdgeFiles:
+        """Start a relation's files. Without ``has_ids``, edges come in the order of their ids."""
         layout, (dtype, halo_dtype) = self.layout, _id_dtypes(self.layout, part, type_id)
         rows = layout.nodes[layout.schema.ends[type_id][1]].size(part)
         path = functools.partial(self._edge_path, part, type_id)
-        save_array(path("eids"), [0], dtype, [])
-        return (
+        count = layout.edges[type_id].size(part)
+        return EdgeFiles(
             ArrayFile(path("indptr"), [rows + 1], dtype),
-            ArrayFile(path("sources"), [layout.edges[type_id].size(part)], dtype),
+            ArrayFile(path("sources"), [count], dtype),
             ArrayFile(path("halo"), [3, halo_size], halo_dtype, lanes=3),
+            ArrayFile(path("eids"), [count * has_ids], dtype),
         )
 
     def _edge_path(self, part: int, type_id: int, role: str) -> Path:

@@ -16,6 +16,10 @@ Progress = Callable[[str, float], object]
 PIECE_ITEMS = 1 << 22
 
 
+def unheard(step: str, done: float) -> None:
+    """Be a ``Progress`` that nobody listens to."""
+
+
 def row_ranges(indptr: Tensor, scale: int = 1) -> list[tuple[int, int]]:
     """Cut the rows of ``indptr`` (R + 1,) into ranges of about ``scale`` pieces' entries and rows.
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from khop.core.frame import Scheme
 from khop.errors import DGLError
 from khop.storage.disk import NPY_ERRORS
+from khop.storage.scratch import Spool
 from khop.tables import cells as convert
 from khop.tables.rows import Rows, warn
 from khop.tables.vocabulary import Vocabulary
@@ -32,11 +33,10 @@ class TableColumn:
         self.kind, self.categories = rows.kinds.get(position), None
         if self.kind not in (None, *convert.KINDS):
             raise DGLError(f"A column's kind must be one of {convert.KINDS}, not {self.kind!r}.")
-        self._rows, self._position, self._scratch = rows, position, scratch
+        self._rows, self._position, self._spool = rows, position, Spool(scratch)
         self._decimal, self._width = rows.table.decimal, None
-        self._offsets: list[int] = []
         self._undecided: list[tuple[int, Any]] = []
-        self._vocabulary, self._codes = Vocabulary(), list[np.ndarray]()
+        self._vocabulary = Vocabulary()
         self._has_fractions = self._is_large = False
 
     def add(self, start: int, cells: Any) -> None:
@@ -60,7 +60,6 @@ class TableColumn:
 
     def values(self) -> Any:
         """Return the distinct values so far of a column of names."""
-        self._vocabulary.flush()
         return self._vocabulary.words
 
     def _take_undecided(self) -> list[tuple[int, Any]]:
@@ -69,26 +68,22 @@ class TableColumn:
 
     def _convert(self, cells: Any) -> None:
         if self.kind in _NAMED:
-            self._vocabulary.add(convert.as_categories(cells), self._codes)
+            self._spool.add(self._vocabulary.add(convert.as_categories(cells)))
         elif self.kind == "number":
             if self._decimal is None and convert.is_text(cells):
                 self._decimal = convert.guess_decimal(cells) if self._rows.separator != "," else "."
             values = convert.as_numbers(cells, self._decimal or ".")
             self._has_fractions |= values.dtype.kind == "f"
             self._is_large |= bool((np.isfinite(values) & (np.abs(values) > _FLOAT32_EXACT)).any())
-            self._spill(values)
+            self._spool.add(values)
         elif self.kind == "vector":
             values = convert.as_vectors(cells, self._width)
             self._width = values.shape[1]
-            self._spill(values)
+            self._spool.add(values)
         elif self.kind == "time":
-            self._spill(convert.as_times(cells, self._rows.table.time_format))
+            self._spool.add(convert.as_times(cells, self._rows.table.time_format))
         elif self.kind == "boolean":
-            self._spill(convert.as_booleans(cells))
-
-    def _spill(self, values: np.ndarray) -> None:
-        self._offsets.append(self._scratch.seek(0, 2))
-        np.save(self._scratch, values)
+            self._spool.add(convert.as_booleans(cells))
 
     def finish(self) -> Scheme | None:
         """Return the scheme, or ``None`` for a column that is ignored or has no value at all."""
@@ -113,11 +108,8 @@ class TableColumn:
 
     def pieces(self) -> Iterator[Tensor]:
         """Yield the rows (K, ...) in order."""
-        for codes in self._codes:
-            yield torch.from_numpy(self._ranks[codes])
-        for offset in self._offsets:
-            self._scratch.seek(offset)
-            yield torch.from_numpy(np.load(self._scratch))
+        for values in self._spool:
+            yield torch.from_numpy(self._ranks[values] if self.kind in _NAMED else values)
 
 
 def _spelled_alike(names: Any) -> list[str]:

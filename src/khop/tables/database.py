@@ -182,7 +182,7 @@ def _linked_rows(tables: dict[str, LinkedRows], name: str, link: str) -> np.ndar
 
 def _edges(linked: np.ndarray) -> Edges:
     rows = np.arange(len(linked), dtype=linked.dtype)
-    return Edges([rows[linked >= 0], linked[linked >= 0]], {}, None)
+    return Edges.in_memory(rows[linked >= 0], linked[linked >= 0], {})
 
 
 def _date_rows(

@@ -1,5 +1,6 @@
 """Check that the ends of an edge table are what the user would take them for."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from khop.tables.spec import EdgeTable
 
 
 def check_ends(
-    rows: Rows, ends: list[np.ndarray], columns: Columns, ids: Any, has_node_table: bool
+    rows: Rows, ends: Iterable[np.ndarray], columns: Columns, ids: Any, has_node_table: bool
 ) -> None:
     """Refuse to merge two types that are numbered alike, and point out a likelier destination."""
     table = rows.table
@@ -34,7 +35,9 @@ def check_ends(
     }
     if not (sureness or named):
         return
-    is_source, is_destination = (_used(codes, len(ids)) for codes in ends)
+    is_source, is_destination = np.zeros((2, len(ids)), bool)
+    for src, dst in ends:
+        is_source[src] = is_destination[dst] = True
     shared = ids.filter(is_source & is_destination)
     numbers = shared.filter(pc.ascii_is_decimal(shared))
     if sureness and len(numbers):
@@ -69,9 +72,3 @@ def warn_of_odd_ids(ids: Any) -> None:
         warn(f"The ids {word!r} and {word[:-2]!r} are two nodes.")
     if 0 < len(odd) <= len(GAPS) and pc.all(pc.is_in(pc.ascii_lower(odd), pa.array(GAPS))).as_py():
         warn(f"The id {odd[0].as_py()!r} is a node, though it looks like a gap among numbers.")
-
-
-def _used(codes: np.ndarray, count: int) -> np.ndarray:
-    used = np.zeros(count, bool)
-    used[codes] = True
-    return used

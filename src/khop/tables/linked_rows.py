@@ -46,7 +46,7 @@ class DatabaseColumn(TableColumn):
                 f"{self._rows.path}, column {self._rows.names[self._position]!r}: "
                 f"it has over {_MOST_TEXT_BYTES >> 20} MB of distinct text."
             )
-            self._vocabulary, self._codes = Vocabulary(), []
+            self._vocabulary = Vocabulary()
 
     def _refuse(self, index: int, problem: str) -> None:
         error = self._rows.error(index, self._position, problem)
@@ -56,7 +56,7 @@ class DatabaseColumn(TableColumn):
 
     def _convert(self, cells: Any) -> None:
         if self.kind == "time":
-            self._spill(self.times.read(cells))
+            self._spool.add(self.times.read(cells))
         else:
             super()._convert(cells)
 
@@ -111,11 +111,11 @@ class LinkedRows:
             if self.key is not None:
                 pieces.append(self._keys(start, place(self.key), batch, ()))
             for name, (vocabulary, codes) in links.items():
-                vocabulary.add(self._keys(start, place(name), batch, self.table.missing), codes)
+                words = self._keys(start, place(name), batch, self.table.missing)
+                codes.append(vocabulary.add(words))
             for position, column in features.items():
                 column.add(start, batch[position])
         for name, (vocabulary, codes) in links.items():
-            vocabulary.flush()
             self.values[name] = vocabulary.words, np.concatenate(codes)
         del links
         self.ids = pa.array(np.arange(rows.count)) if self.key is None else keys.joined(pieces)

@@ -49,10 +49,10 @@ class ListColumn:
             self._values = np.array(values, np.float32)
         elif types <= {int, str} and self._width <= _LONGEST_SET:
             self.kind, self._padding = "set", -1
-            names, codes = Vocabulary(), list[np.ndarray]()
-            names.add(pa.array(map(str, values), pa.large_string()), codes)
+            names = Vocabulary()
+            codes = names.add(pa.array([*map(str, values)], pa.large_string()))
             self.categories, ranks = names.sorted()
-            self._values = ranks[np.concatenate(codes)]
+            self._values = ranks[codes]
         else:
             raise DGLError(
                 f"The lists in {path} must be numbers, equally many for each node, or else up to "

@@ -31,12 +31,14 @@ class Part:
     Attributes:
         header: The names as they are spelled, with "" for a column that has none.
         separator: What stands between the cells, if the file is text.
+        count: The number of rows, if the format tells it.
         row_labels: The columns of an index that pandas or R saved with the table.
         ends_differ: Whether the format says that sources and destinations are of two types.
         notes: What the user should be told about how the file was read.
     """
 
     separator: str | None = None
+    count: int | None = None
     row_labels: Sequence[int] = ()
     ends_differ = False
 

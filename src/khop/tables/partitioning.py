@@ -13,18 +13,19 @@ from khop.core import assemble
 from khop.cutting.assign import method_in_memory, metis_partition_assignment, part_count
 from khop.cutting.balance import Loads
 from khop.errors import DGLError
+from khop.io.claims import require_room
 from khop.io.files import PathLike
 from khop.partition.adjacency import sort_neighbors
 from khop.partition.dealing import Dealer
-from khop.partition.folder import Folder, FolderWriter
-from khop.partition.pieces import Progress
+from khop.partition.folder import Folder, FolderWriter, stored_bytes
+from khop.partition.pieces import Progress, unheard
 from khop.partition.streaming import assign_by_sweeps
 from khop.runtime.limits import fits_in_memory
 from khop.structure import Relation
 from khop.tables.graph_folder import NAME, GraphFolder, claimed_for_graph, deal_words, whole_graph
 
 _METHODS = ("auto", "metis", "stream")
-_MOST_PARTS = 1 << 16
+_MOST_PARTS, _PARTS = 1 << 16, "the parts"
 # Twice METIS's peak on graphs with hubs. Past the limit on edges it takes many minutes.
 _METIS_BYTES_PER_ITEM, _MOST_METIS_EDGES = 600, 20_000_000
 
@@ -75,7 +76,7 @@ def partition_folder(
         ['al', 'bo', 'cy', 'di']
     """
     k, stored = part_count(num_parts, "num_parts"), GraphFolder(graph)
-    folder, report = whole_graph(stored), progress or (lambda step, done: None)
+    folder, report = whole_graph(stored), progress or unheard
     config = Path(out, f"{NAME}.json")
     if k > _MOST_PARTS:
         raise DGLError(f'"num_parts" must be at most {_MOST_PARTS}, not {k}.')
@@ -83,6 +84,8 @@ def partition_folder(
         raise DGLError(f"The parts cannot replace their graph: choose another folder than {out}.")
     with claimed_for_graph(out, overwrite):
         method, classes = _choose(method, folder), _classes(folder, balance)
+        # Streaming holds both ends of each edge in a scratch file, with room to sort them.
+        require_room(Path(out), stored_bytes(folder.layout, 2 if method == "stream" else 1), _PARTS)
         report("Checking edges", 0.0)
         relations = [folder.edges(0, type_id).owned for type_id in range(len(folder.layout.edges))]
         parts = _assign(folder, relations, classes, k, method, config.parent, report)
@@ -90,6 +93,9 @@ def partition_folder(
         report("Counting cut edges", 0.0)
         by_type = parts.split([entity.total for entity in folder.layout.nodes])
         dealer = Dealer(folder, relations, by_type, k, method)
+        cut = sum(int(sizes.sum()) for sizes in dealer.halo_sizes)
+        share = cut / max(sum(entity.total for entity in folder.layout.edges), 1)
+        require_room(Path(out), stored_bytes(dealer.layout, 1 + 3 * share), _PARTS)
         with FolderWriter(out, dealer.layout) as writer:
             dealer.write(writer, report)
             report("Writing ids", 0.0)
@@ -99,7 +105,6 @@ def partition_folder(
         [sum(entity.size(part) for entity in entities) for part in range(k)]
         for entities in (dealer.layout.nodes, dealer.layout.edges)
     )
-    cut = sum(int(sizes.sum()) for sizes in dealer.halo_sizes)
     return PartitionSummary(config, method, nodes, edges, cut)
 
 

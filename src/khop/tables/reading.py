@@ -1,12 +1,14 @@
 """Read one node or edge table: number its ids, and collect its features."""
 
 import re
-from typing import IO
+from collections.abc import Callable
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
 from khop.errors import DGLError
+from khop.storage.scratch import Spool
 from khop.tables import cells
 from khop.tables.columns import ArrayColumn, TableColumn
 from khop.tables.lists import ListColumn, is_json
@@ -16,30 +18,43 @@ from khop.tables.times import BorrowedTimes
 from khop.tables.vocabulary import Vocabulary
 
 Columns = dict[str, TableColumn | ArrayColumn | ListColumn | BorrowedTimes]
+Watch = Callable[[Rows], None]
+"""Is shown a table after each batch."""
 
 _ARRAY_KEY = "feat"
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
-def read_nodes(table: NodeTable, ids: Vocabulary, scratch: IO[bytes]) -> Columns:
-    """Number the nodes, in an empty vocabulary, by their rows; return their features."""
+def _unwatched(rows: Rows) -> None:
+    pass
+
+
+def read_nodes(
+    table: NodeTable, scratch: IO[bytes], watch: Watch = _unwatched
+) -> tuple[Vocabulary, Columns]:
+    """Return the ids, numbered by their rows, and the features."""
     if table.path is None and table.features is not None:
         if is_json(table.features):
             lists = ListColumn(table.features)
-            ids.words = lists.ids
-            return {_ARRAY_KEY: lists}
+            return Vocabulary(lists.ids), {_ARRAY_KEY: lists}
         array = ArrayColumn(table.features)
-        ids.words = pa.array(np.arange(array.count)).cast(pa.large_string())
-        return {_ARRAY_KEY: array}
-    rows = Rows(table)
-    (codes,), columns = _read(rows, [ids], scratch)
-    repeats = np.flatnonzero(codes != np.arange(len(codes)))
-    if len(repeats):
-        index, first = int(repeats[0]), int(codes[repeats[0]])
-        problem = f"the id {ids.words[first].as_py()!r} repeats {rows.place(first, index)}."
-        raise rows.error(index, rows.id_columns[0], problem)
+        return Vocabulary(pa.array(np.arange(array.count))), {_ARRAY_KEY: array}
+    rows, ids = Rows(table), Vocabulary()
+
+    def number(start: int, words: list[Any]) -> None:
+        codes = ids.add(words[0])
+        if len(ids) < start + len(codes):
+            at = int(np.argmax(codes != start + np.arange(len(codes))))
+            problem = (
+                f"the id {words[0][at].as_py()!r} repeats {rows.place(codes[at], start + at)}."
+            )
+            raise rows.error(start + at, rows.id_columns[0], problem)
+
+    columns = _read(rows, number, scratch, watch)
+    if table.features is not None:
+        add_features(columns, rows, ids.words)
     warn_of_totals(rows, ids.words)
-    return columns
+    return ids, columns
 
 
 def warn_of_totals(rows: Rows, ids: pa.Array) -> None:
@@ -49,30 +64,36 @@ def warn_of_totals(rows: Rows, ids: pa.Array) -> None:
 
 
 def read_edges(
-    rows: Rows, ids: list[Vocabulary], closed: list[bool], scratch: IO[bytes]
-) -> tuple[list[np.ndarray], Columns]:
-    """Return the numbers (E,) of both ends, and the features. A ``closed`` type gains no node."""
-    known = [len(vocabulary.words) for vocabulary in ids]
+    rows: Rows,
+    ids: list[Vocabulary],
+    closed: list[bool],
+    scratch: IO[bytes],
+    watch: Watch = _unwatched,
+) -> tuple[Spool, Columns]:
+    """Return both ends' numbers in pieces (2, K), and the features. No ``closed`` type grows."""
     if rows.ids_are_doubtful:
         src, dst = (rows.names[position] for position in rows.id_columns)
         warn(f'{rows.path}: edges lead from {src!r} to {dst!r}. If not, pass "src" and "dst".')
-    ends, columns = _read(rows, ids, scratch)
-    unknown = [
-        (int(np.argmax(codes >= known[side])), side)
-        for side, codes in enumerate(ends)
-        if closed[side] and len(codes) and codes.max() >= known[side]
-    ]
-    if unknown:
-        index, side = min(unknown)
-        word = ids[side].words[ends[side][index]].as_py()
-        problem = f"the node {word!r} is not in the node table."
-        raise rows.error(index, rows.id_columns[side], problem)
+    ends = Spool(scratch)
+
+    def number(start: int, words: list[Any]) -> None:
+        codes = np.stack([(ids[x].find if closed[x] else ids[x].add)(words[x]) for x in (0, 1)])
+        if codes.min() < 0:
+            at, side = map(int, np.argwhere(codes.T < 0)[0])
+            problem = f"the node {words[side][at].as_py()!r} is not in the node table."
+            raise rows.error(start + at, rows.id_columns[side], problem)
+        ends.add(codes)
+
+    columns = _read(rows, number, scratch, watch)
+    if rows.table.features is not None:
+        add_features(columns, rows, None)
     return ends, columns
 
 
 def _read(
-    rows: Rows, vocabularies: list[Vocabulary], scratch: IO[bytes]
-) -> tuple[list[np.ndarray], Columns]:
+    rows: Rows, number: Callable[[int, list[Any]], None], scratch: IO[bytes], watch: Watch
+) -> Columns:
+    """Give ``number`` each batch's first index and its ids, and return the other columns."""
     for position in rows.id_columns:
         if (role := rows.kinds.get(position)) in cells.ROLES:
             name = rows.names[position]
@@ -81,21 +102,18 @@ def _read(
         position: TableColumn(rows, position, scratch)
         for position in feature_positions(rows, rows.id_columns)
     }
-    codes: list[list[np.ndarray]] = [[np.empty(0, np.int32)] for _ in vocabularies]
     for start, batch in rows:
-        for position, vocabulary, found in zip(rows.id_columns, vocabularies, codes, strict=True):
+        words = []
+        for position in rows.id_columns:
             try:
-                vocabulary.add(cells.as_ids(batch[position]), found)
+                words.append(cells.as_ids(batch[position]))
             except cells.BadCellError as bad:
                 raise rows.error(start + bad.index, position, bad.problem) from None
+        number(start, words)
         for position, column in features.items():
             column.add(start, batch[position])
-    for vocabulary in vocabularies:
-        vocabulary.flush()
-    columns: Columns = {rows.names[position]: column for position, column in features.items()}
-    if rows.table.features is not None:
-        add_features(columns, rows, vocabularies[0].words)
-    return [np.concatenate(codes.pop(0)) for _ in vocabularies], columns
+        watch(rows)
+    return {rows.names[position]: column for position, column in features.items()}
 
 
 def feature_positions(rows: Rows, id_columns: list[int]) -> list[int]:

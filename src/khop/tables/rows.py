@@ -17,6 +17,7 @@ from khop.tables.json_lines import JsonLinesPart
 from khop.tables.part import Part, RowError, check_width
 from khop.tables.sources import Source, find_sources, open_part
 from khop.tables.spec import Table
+from khop.tables.text import Opener
 
 _UNREADABLE = (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
@@ -34,12 +35,17 @@ class Rows:
         header: The names of the columns as they are spelled; ``names`` has them as they are stored.
         row_numbers: The columns that hold an index without a name, as pandas saves one.
         separator: That of the file being read, if it is text.
+        share_read: About how much of the table has been yielded.
     """
 
     def __init__(self, table: Table, is_quiet: bool = False) -> None:
         table._check()
         self.table, self.count, self._is_quiet = table, 0, is_quiet
         self._sources = [] if table.path is None else find_sources(table.path)
+        self._sources = [
+            x._replace(opener=x.opener and self._noted(x.opener)) for x in self._sources
+        ]
+        self.share_read, self._file = 0.0, None
         self.path = self._name(self._sources[0]) if self._sources else str(table.path)
         # For each batch: the index of its first row, its file, and its rows' numbers there.
         self._places: list[tuple[int, str, Any]] = []
@@ -78,6 +84,7 @@ class Rows:
 
     def __iter__(self) -> Iterator[tuple[int, list[Any]]]:
         """Yield the index of a batch's first row, and its columns."""
+        before, total = 0, max(sum(source.size for source in self._sources), 1)
         for source, part in self._parts():
             self.separator = part.separator
             with reading(source.name):
@@ -90,9 +97,24 @@ class Rows:
                     columns += [pa.repeat(value, len(numbers)) for value in constants]
                     start, self.count = self.count, self.count + len(numbers)
                     self._places.append((start, self._name(source), numbers))
+                    self.share_read = (before + self._bytes_read(source, part, numbers)) / total
                     yield start, [columns[position] for position in order]
+            before += source.size
             for note in () if self._is_quiet else part.notes:
                 warn(f"{source.name}: {note}")
+
+    def _noted(self, opener: Opener) -> Opener:
+        @contextlib.contextmanager
+        def opened() -> Iterator[Any]:
+            with opener() as self._file:
+                yield self._file
+
+        return opened
+
+    def _bytes_read(self, source: Source, part: Part, numbers: Any) -> float:
+        if part.count:
+            return source.size * int(numbers[-1]) / part.count
+        return source.size if self._file is None or self._file.closed else self._file.tell()
 
     def _name(self, source: Source) -> str:
         inside = self.table.table

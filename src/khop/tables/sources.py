@@ -43,6 +43,8 @@ class Source(NamedTuple):
     keys: dict[str, str]
     """The values that ``key=value`` folders give to all its rows."""
     frame: Any = None
+    size: int = 1
+    """How many bytes ``opener`` gives."""
 
 
 def find_sources(given: Any) -> list[Source]:
@@ -98,10 +100,11 @@ def in_counting_order(path: Any) -> list[Any]:
 
 def _in_file(path: Path, folders: Sequence[str]) -> list[Source]:
     if path.suffix.lower() != ".zip":
-        return [Source(str(path), functools.partial(pa.OSFile, str(path)), _keys(folders))]
+        opener = functools.partial(pa.OSFile, str(path))
+        return [Source(str(path), opener, _keys(folders), size=path.stat().st_size)]
     try:
         with zipfile.ZipFile(path) as archive:
-            members = [info.filename for info in archive.infolist() if not info.is_dir()]
+            members = {x.filename: x.file_size for x in archive.infolist() if not x.is_dir()}
     except (OSError, zipfile.BadZipFile) as error:
         raise DGLError(f"Cannot read {path}: {error}") from None
     return [
@@ -109,6 +112,7 @@ def _in_file(path: Path, folders: Sequence[str]) -> list[Source]:
             f"{path}/{member}",
             functools.partial(_open_member, path, member),
             _keys([*folders, *PurePath(member).parts[:-1]]),
+            size=members[member],
         )
         for member in sorted(members, key=in_counting_order)
         if not _is_bookkeeping(PurePath(member).parts)

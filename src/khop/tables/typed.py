@@ -18,6 +18,7 @@ class _TypedPart(Part):
     def __init__(self, schema: pa.Schema, count: int) -> None:
         check_width(len(schema), 1)
         super().__init__(schema.names)
+        self.count = count
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         # pandas stores an index of evenly spaced numbers as its bounds alone.
         self._ranges = [

@@ -172,7 +172,7 @@ def _write(database: Database, options: Options, out: Path) -> None:
         out,
         graph_schema([DEFAULT_NTYPE], [DEFAULT_ETYPE]),
         [Nodes(pa.concat_arrays(ids), columns)],
-        [Edges([end.numpy() for end in ends], of_edges, None)],
+        [Edges.in_memory(ends[0].numpy(), ends[1].numpy(), of_edges)],
     )
     with (out / _TYPES).open("x", encoding="utf-8") as file:
         json.dump(types, file)

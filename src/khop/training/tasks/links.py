@@ -81,14 +81,16 @@ class LinkTask(RankedTask):
     def _read_pairs(self, table: Any) -> Tensor:
         if isinstance(table, list) and all(isinstance(pair, tuple | list) for pair in table):
             return self.find(table)
-        known, spans = [Vocabulary(), Vocabulary()], [self.source.span(end) for end in (0, 1)]
-        for end, span in enumerate(spans):
-            nodes = torch.arange(span.start, span.stop)
-            known[end].words = self.source.ids_of(nodes, end).cast(pa.large_string())
+        spans = [self.source.span(end) for end in (0, 1)]
+        known = [
+            Vocabulary(self.source.ids_of(torch.arange(span.start, span.stop), end))
+            for end, span in enumerate(spans)
+        ]
         rows = Rows(as_pairs(table, self.plan))
         with tempfile.TemporaryFile() as file:
-            ends, _ = read_edges(rows, known, [True, True], file)
-        return torch.stack([torch.from_numpy(ends[x]).long() + spans[x].start for x in (0, 1)], 1)
+            pieces = [*map(torch.from_numpy, read_edges(rows, known, [True, True], file)[0])]
+        ends = torch.cat([torch.zeros(2, 0).long(), *pieces], 1).T
+        return ends + torch.tensor([span.start for span in spans])
 
     def _scored(self, model: Recommender, pairs: Tensor, report: Report) -> Pieces:
         ranker = self.ranker(model, pairs.flatten())
