@@ -1,8 +1,6 @@
 """Inference over a whole graph, one layer at a time, in bounded memory."""
 
 import math
-import os
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,10 +19,9 @@ from khop.dataloading.sweep import (
     work_of,
 )
 from khop.errors import DGLError
-from khop.io.claims import writing
 from khop.io.files import PathLike
 from khop.storage import DiskFeature, Feature, TensorFeature
-from khop.storage.disk import map_file
+from khop.storage.scratch import mapped_zeros
 from khop.structure.checked import as_count
 
 __all__ = ["infer_by_layer"]
@@ -93,13 +90,6 @@ def _runs(graph: DGLGraph, ntype: str, batch_edges: int) -> list[Tensor]:
 
 
 def _zeros(shape: tuple[int, ...], dtype: torch.dtype, folder: PathLike | None) -> Feature:
-    size = math.prod(shape) * dtype.itemsize
-    if folder is None or not size:
+    if folder is None or not math.prod(shape):
         return TensorFeature(torch.zeros(shape, dtype=dtype, device="cpu"))
-    with writing(Path(folder)), tempfile.TemporaryFile(dir=folder) as file:
-        # Claiming the space now turns a full disk into an error here, not a signal later.
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), 0, size)
-        file.truncate(size)
-        mapping = map_file(file.fileno(), shared=True)
-    return DiskFeature(torch.frombuffer(mapping, dtype=dtype).view(shape))
+    return DiskFeature(mapped_zeros(shape, dtype, Path(folder)))

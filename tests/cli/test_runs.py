@@ -11,7 +11,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from khop.training import kept, labelled, labels, loop, message_files, network, view
+from khop.partition import incident, pieces
+from khop.training import kept, labelled, labels, layerwise, loop, network, recipe, view
 from khop.training.ranking import mixture
 from khop.training.splits import TEST
 from khop.training.tasks import LinkTask, link_scores, links
@@ -200,6 +201,11 @@ def test_work_in_small_pieces_gives_the_same_answers(khop, people, monkeypatch, 
     for module in (view, network):
         monkeypatch.setattr(module, "_PIECE_ROWS", 17)
     monkeypatch.setattr(view, "_MOST_WHOLE_EDGES", 0)
+    for name, value in ("_BATCH_EDGES", 99), ("_ENCODED_ROWS", 17), ("_MOST_SHARE", 0):
+        monkeypatch.setattr(layerwise, name, value)
+    for module in (pieces, incident):
+        monkeypatch.setattr(module, "PIECE_ITEMS", 50)
+    shutil.rmtree(f"graph/{kept.FOLDER}")
     monkeypatch.setattr(mixture, "_PIECE_SCORES", 5000)
     for found, wanted in zip(answers("pieces"), whole, strict=True):
         assert found.to_pylist() == pytest.approx(wanted.to_pylist(), abs=1e-4)
@@ -216,7 +222,7 @@ def test_large_runs_leave_out_class_scores_and_hold_out_fewer_links(khop, people
     tested = [row["prediction"] == row["label"] for row in found if row["split"] == "test"]
     assert metrics_of("classes")["test_accuracy"] == pytest.approx(sum(tested) / len(tested))
     khop("train graph --task link --out small --epochs 1 --batch-size 999")
-    monkeypatch.setattr(message_files, "_FULL_SHARE_EDGES", 300)
+    monkeypatch.setattr(recipe, "_FULL_SHARE_EDGES", 300)
     shutil.rmtree(f"graph/{kept.FOLDER}")
     khop("train graph --task link --out large --epochs 1 --batch-size 999")
     small, large = (metrics_of(run)["split_sizes"]["test"] for run in ("small", "large"))

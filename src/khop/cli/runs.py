@@ -154,29 +154,34 @@ def predict(
     ids: Annotated[
         list[str] | None, Option("--id", metavar="ID", help="Only for this node.")
     ] = None,
+    ids_file: Annotated[
+        Path | None, Option("--ids", metavar="FILE", help="Only for the nodes in this table.")
+    ] = None,
     raw_text: Annotated[
         bool, Option("--raw-text", help="Put no ' before text that looks like a formula.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the files.")] = False,
     device: _Device = None,
 ) -> None:
-    """Write a run's predictions, with the tables' own ids and label names."""
-    from khop.training import output, team
-    from khop.training.predicting import open_predictor
+    """Write a run's predictions, with the tables' own ids and label names.
+
+    It also runs under torchrun.
+    """
+    from khop.tables.reading import read_ids
+    from khop.training import predict as predicting
+    from khop.training import team
     from khop.training.run_folder import RunFolder
     from khop.training.task import Wanted
 
     if embeddings and embeddings.resolve() == out.resolve():
         raise DGLError("--out and --embeddings must name two files.")
-    with output.claimed_tables([out, embeddings], overwrite), Display("Predicting") as display:
-        predictor = open_predictor(RunFolder(run), graph, team.choose_device(device))
-        wanted = Wanted(ids or None, pairs, top, _table_of(targets, time_format), until, at)
-        vectors = embeddings and predictor.embeddings(wanted._replace(pairs=None, top=None))
-        pieces = predictor.predictions(wanted, display)
-        display.say(f"Wrote {output.write_table(out, pieces, raw_text):,} predictions to {out}")
-        if embeddings and vectors:
-            count = output.write_table(embeddings, vectors, raw_text)
-            display.say(f"Wrote {count:,} embeddings to {embeddings}")
+    if ids and ids_file:
+        raise DGLError("Name the nodes with --id or with --ids, but not with both.")
+    named = read_ids(ids_file) if ids_file else ids or None
+    wanted = Wanted(named, pairs, top, _table_of(targets, time_format), until, at)
+    outputs = predicting.Outputs(out, embeddings, raw_text, overwrite)
+    chosen = team.choose_device(device)
+    predicting.predict(RunFolder(run), graph, wanted, outputs, chosen, Display("Predicting"))
 
 
 def explain(
@@ -200,10 +205,13 @@ def explain(
     device: _Device = None,
 ) -> None:
     """Show the columns and the neighbours behind one prediction, as a table and a picture."""
+    from khop.distributed import get_num_client
     from khop.training import output, team
     from khop.training.predicting import open_predictor
     from khop.training.run_folder import RunFolder
 
+    if get_num_client() > 1:
+        raise DGLError("An explanation is made in one process, not under torchrun or srun.")
     if picture:
         output.check_target(picture, overwrite, (".png",))
     with output.claimed_tables([out], overwrite), Display("Explaining"):

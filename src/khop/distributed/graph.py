@@ -15,6 +15,8 @@ from khop.core.interface import ContentsHolder, new_contents, set_contents
 from khop.core.names import ALL, CanonicalEtype, Etype, is_all
 from khop.distributed import sampling, subgraph
 from khop.distributed.context import open_partition
+from khop.distributed.job import Job
+from khop.distributed.opened import OpenPartition
 from khop.distributed.source import RemoteSource
 from khop.distributed.tensor import DistTensor, policies_of
 from khop.distributed.views import DistData, Spaces
@@ -60,6 +62,15 @@ class DistGraph(ContentsHolder):
         if gpb is not None and getattr(gpb, "_layout", None) != layout:
             raise DGLError(f'"gpb" must be the partition book of {graph_name!r}, not {gpb!r}.')
         self._hold(self._stored(False), self._stored(True))
+
+    @classmethod
+    def _alone(cls, graph_name: str, part_config: Any) -> Self:
+        """Open all parts in this process, whatever job it belongs to."""
+        g = object.__new__(cls)
+        g.graph_name = graph_name
+        g._partition = OpenPartition(Job(is_alone=True), graph_name, part_config)
+        g._hold(g._stored(False), g._stored(True))
+        return g
 
     def _hold(self, node_data: list[DistData], edge_data: list[DistData]) -> None:
         self._node_data, self._edge_data, layout = node_data, edge_data, self._partition.layout

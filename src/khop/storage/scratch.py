@@ -2,10 +2,29 @@
 
 import math
 import os
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from khop.io.claims import writing
+from khop.storage.disk import map_file
+
+
+def mapped_zeros(shape: tuple[int, ...], dtype: torch.dtype, folder: Path) -> Tensor:
+    """Return zeros of a ``shape`` that is not empty, in a nameless file in ``folder``."""
+    size = math.prod(shape) * dtype.itemsize
+    with writing(folder), tempfile.TemporaryFile(dir=folder) as file:
+        # Claiming the space now turns a full disk into an error here, not a signal later.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        file.truncate(size)
+        mapping = map_file(file.fileno(), shared=True)
+    return torch.frombuffer(mapping, dtype=dtype).view(shape)
 
 
 class Spool:

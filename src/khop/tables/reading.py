@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from khop.errors import DGLError
+from khop.io.files import PathLike
 from khop.storage.scratch import Spool
-from khop.tables import cells
+from khop.tables import cells, naming
 from khop.tables.columns import ArrayColumn, TableColumn
 from khop.tables.lists import ListColumn, is_json
 from khop.tables.rows import Rows, warn
@@ -55,6 +56,17 @@ def read_nodes(
         add_features(columns, rows, ids.words)
     warn_of_totals(rows, ids.words)
     return ids, columns
+
+
+def read_ids(path: PathLike) -> list[str]:
+    """Return the ids in a table of nodes, in their order. They may repeat."""
+    rows, ids = Rows(NodeTable(path)), list[str]()
+    first = rows.header[rows.id_columns[0]]
+    if len(rows.header) == 1 and rows.separator and first and not naming.is_usual("id", first):
+        raise DGLError(f"{rows.path}: {first!r} may be a header or an id. Start with a row 'id'.")
+    for start, batch in rows:
+        ids += _ids_in(rows, start, batch)[0].cast(pa.large_string()).to_pylist()
+    return ids
 
 
 def warn_of_totals(rows: Rows, ids: pa.Array) -> None:
@@ -103,17 +115,21 @@ def _read(
         for position in feature_positions(rows, rows.id_columns)
     }
     for start, batch in rows:
-        words = []
-        for position in rows.id_columns:
-            try:
-                words.append(cells.as_ids(batch[position]))
-            except cells.BadCellError as bad:
-                raise rows.error(start + bad.index, position, bad.problem) from None
-        number(start, words)
+        number(start, _ids_in(rows, start, batch))
         for position, column in features.items():
             column.add(start, batch[position])
         watch(rows)
     return {rows.names[position]: column for position, column in features.items()}
+
+
+def _ids_in(rows: Rows, start: int, batch: list[Any]) -> list[Any]:
+    words = []
+    for position in rows.id_columns:
+        try:
+            words.append(cells.as_ids(batch[position]))
+        except cells.BadCellError as bad:
+            raise rows.error(start + bad.index, position, bad.problem) from None
+    return words
 
 
 def feature_positions(rows: Rows, id_columns: list[int]) -> list[int]:

@@ -28,7 +28,7 @@ from khop.tables.writing import Edges, Nodes, write_graph
 from khop.training import choosing, kept, team
 from khop.training.database import Database, Table, is_named
 from khop.training.options import Options, refuse
-from khop.training.report import listed
+from khop.training.report import Report, listed
 from khop.training.source import NodeType, Side, Source, mapped_columns, open_imported
 
 _VERSION, _TYPES = 1, "types.json"
@@ -37,14 +37,14 @@ _PIECE_VALUES = 1 << 22
 
 
 def open_source(
-    path: Path, options: Options, is_shared: bool, title: str | None, spare: Path
+    path: Path, options: Options, is_shared: bool, title: str | None, spare: Path, report: Report
 ) -> Source:
     """Open any graph folder. ``spare`` takes what cannot be kept beside the graph."""
     _, kinds = open_imported(path)
     if not kinds.is_database:
         refuse(vars(options), ("of", "src"), f"a database, which {title or path} is not")
     if len(kinds.nodes) == 1 == len(kinds.edges) and not kinds.is_database:
-        return Source(path, is_shared, title)
+        return Source(path, is_shared, title, report=report)
     at = None if options.at in kinds.times.values() else options.at
     made_of = [_VERSION, kinds.digest, options.of and [options.of, options.src, options.ignore, at]]
     name = "flat-" + hashlib.sha256(json.dumps(made_of).encode()).hexdigest()[:24]
@@ -61,7 +61,7 @@ def open_source(
         team.first_rank_does("flattening", flat)
     folder = flat()
     types = [NodeType(*fields) for fields in json.loads((folder / _TYPES).read_bytes())]
-    return Source(folder, is_shared, title or str(path), types, kinds.digest)
+    return Source(folder, is_shared, title or str(path), types, kinds.digest, report)
 
 
 class _Column:

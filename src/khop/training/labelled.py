@@ -52,8 +52,8 @@ class Labelled(Task):
         return self._items[split]
 
     @abc.abstractmethod
-    def _answering(self, model: Model) -> Callable[[Tensor], Tensor]:
-        """With all ranks, return what turns items (B,) into answers (B, outputs)."""
+    def _answering(self, model: Model, items: Tensor) -> Callable[[Tensor], Tensor]:
+        """With all ranks, return what turns some (B,) of ``items`` into answers (B, outputs)."""
 
     @abc.abstractmethod
     def _grown(self, stop: threading.Event) -> dict[str, Tensor]:
@@ -74,7 +74,7 @@ class Labelled(Task):
         return {boosting.NAME: run.tensors(TREES)["validation"]}
 
     def outcomes(self, model: Model, split: int) -> Tensor:
-        answers, values = self._answering(model), self.targets.values
+        answers, values = self._answering(model, self._items[split]), self.targets.values
         pieces = team.own_share(self._items[split]).split(self.piece_rows)
         kept = [self.label.kept_for_scores(answers(items), values[items]) for items in pieces]
         return team.gathered(torch.cat(kept))

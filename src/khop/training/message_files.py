@@ -6,80 +6,66 @@ import hashlib
 import itertools
 import json
 import socket
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from khop import rng
 from khop.core.frame import Scheme
 from khop.distributed.context import current_job
-from khop.errors import DGLError
-from khop.io.claims import writing
+from khop.io.claims import require_room, writing
 from khop.partition.arrays import save_array
-from khop.partition.folder import FolderWriter, PartEdges
+from khop.partition.folder import FolderWriter
+from khop.partition.incident import Incident, incident_edges
 from khop.partition.layout import Entity
-from khop.structure import Relation
+from khop.storage.scratch import Spool
 from khop.training import kept
-from khop.training.columns import as_numbers, places_in
+from khop.training.linking import Linker, Messages
+from khop.training.recipe import Recipe
 from khop.training.source import Source
-from khop.training.splits import TEST, TRAIN, VALIDATION, cuts_by_time, read_splits
-from khop.training.summaries import Summary, summarise
 
 NAME, HELD_OUT = "messages", "held_out.npy"
-TYPE, IS_LINK, PAIR = "type", "is_link", "pair"
 _VERSION = 1
-_VALIDATION_SHARE, _TEST_SHARE = 0.05, 0.1
-# Past this many edges the shares shrink: more held-out links would only take time.
-_FULL_SHARE_EDGES = 400_000
-_STREAM = 2
 
 
-class Recipe(NamedTuple):
-    """What the graph of messages is made with.
+class _Part:
+    """A part's messages, which wait in ``scratch`` until the sizes of all parts are known."""
 
-    Attributes:
-        relation: The edge column that names the relations.
-        relations: If given, an edge is kept for each of these relations and each direction, rather
-            than one for each ordered pair of nodes. Any other relation counts as an empty one.
-        has_links: Store ``IS_LINK``, and as ``PAIR`` the ascending ``receiver * N + sender``.
-        seed: Hold links out, by this seed. By default all are kept.
-        at, cuts: Or by this edge column of times: for validation from one cut, and for testing from
-            the other. Only a link that is new then is held out.
-        split: Or by this edge column. If it has no validation links, some are drawn.
-        by_rows: Draw by the nodes' rows, as format version 1 did, and not by their ids.
-    """
+    def __init__(self, scratch: IO[bytes], like: Messages, pieces: Iterable[Messages]) -> None:
+        self._scratch, self.num_edges, self._num_held = scratch, 0, 0
+        self._senders, self._held_out = Spool(scratch), Spool(scratch)
+        self._columns = {name: Spool(scratch) for name in like.edge_columns}
+        self._summaries = [Spool(scratch) for _ in like.summaries]
+        spools = [self._senders, self._held_out, *self._columns.values(), *self._summaries]
+        for piece in pieces:
+            arrays = [piece.senders, piece.held_out, *piece.edge_columns.values(), *piece.summaries]
+            for spool, values in zip(spools, arrays, strict=True):
+                spool.add(values.numpy())
+            self.num_edges += len(piece.senders)
+            self._num_held += len(piece.held_out)
 
-    relation: str | None
-    relations: list[str] | None
-    summaries: list[Summary]
-    has_links: bool = False
-    seed: int | None = None
-    at: str | None = None
-    cuts: list[float] | None = None
-    split: str | None = None
-    by_rows: bool = False
+    def move_to(self, writer: FolderWriter, part: int) -> None:
+        def read(spool: Spool) -> Iterator[Tensor]:
+            return map(torch.from_numpy, spool)
 
-    @property
-    def is_typed(self) -> bool:
-        """Whether edges have a ``TYPE``."""
-        return self.relations is not None
-
-    @property
-    def num_types(self) -> int:
-        """Each relation and the empty one, in both directions."""
-        return 2 * (len(self.relations or ()) + 1)
-
-
-class _Part(NamedTuple):
-    pairs: Tensor
-    edge_columns: dict[str, Tensor]
-    summaries: list[Tensor]
-    held_out: Tensor
-    """Source, destination and split (H, 3)."""
+        files, done = writer.edge_files(part, 0, 0), 0
+        files.indptr.append(torch.zeros(1))
+        for senders, degrees in zip(read(self._senders), read(self._summaries[0]), strict=True):
+            files.sources.append(senders)
+            files.indptr.append(degrees[:, 0].cumsum(0) + done)
+            done += len(senders)
+        for file in files:
+            file.finish()
+        for name, spool in self._columns.items():
+            writer.write_feature(part, True, 0, name, read(spool))
+        for place, spool in enumerate(self._summaries):
+            writer.write_feature(part, False, 0, str(place), read(spool))
+        path = writer.folder(part, "part_graph") / HELD_OUT
+        save_array(path, (self._num_held, 3), torch.int64, read(self._held_out))
+        self._scratch.close()
 
 
 class _Ranks:
@@ -119,132 +105,65 @@ def kept_messages(source: Source, recipe: Recipe, spare: Path) -> Path:
 
 
 def _write(source: Source, recipe: Recipe, folder: Path, ranks: _Ranks) -> None:
-    parts: dict[int, _Part] = {}
     if recipe.seed is not None:
         _ = source.keys
+    linker, nothing = Linker(source, recipe), torch.empty(3, 0, dtype=torch.int64)
+    like, home = linker.messages(Incident(0, 0, nothing, nothing)), folder.parent
+    parts: dict[int, _Part] = {}
 
     def derive_own() -> dict[str, int]:
-        parts.update({part: _derive(source, recipe, part) for part in source.own_parts})
-        return {str(number): len(part.pairs) for number, part in parts.items()}
-
-    sizes = {int(x): size for own in ranks.gather(derive_own) for x, size in own.items()}
-    bounds = (0, *itertools.accumulate(sizes[part] for part in sorted(sizes)))
-    nothing = torch.empty(0, dtype=torch.int64)
-    sample = _assemble(source, recipe, 0, 0, nothing.view(3, 0))
-    schemes = [
-        {str(key): Scheme(tuple(x.shape[1:]), x.dtype) for key, x in columns}
-        for columns in (enumerate(sample.summaries), sample.edge_columns.items())
-    ]
-    nodes, edges = Entity(source.bounds, schemes[0]), Entity(bounds, schemes[1])
-    layout = dataclasses.replace(source.folder.layout, name=NAME, nodes=(nodes,), edges=(edges,))
+        require_room(home, _bytes_needed(source, like), "the edges in both directions")
+        home.mkdir(parents=True, exist_ok=True)
+        for part in source.own_parts:
+            scratch = stack.enter_context(tempfile.TemporaryFile(dir=home))  # noqa: SIM115
+            parts[part] = _Part(scratch, like, _derive(linker, part, home))
+        return {str(number): part.num_edges for number, part in parts.items()}
 
     def write_own() -> None:
         writer.join(root)
-        for number, part in parts.items():
-            size, (start, stop) = source.num_nodes, source.bounds[number : number + 2]
-            indptr = torch.searchsorted(part.pairs, torch.arange(start, stop + 1) * size)
-            owned = Relation.from_csc(indptr, part.pairs % size, None, size)
-            writer.write_edges(number, 0, PartEdges(owned, nothing.view(3, 0)))
-            for name, values in part.edge_columns.items():
-                writer.write_feature(number, True, 0, name, [values])
-            for place, values in enumerate(part.summaries):
-                writer.write_feature(number, False, 0, str(place), [values])
-            path = writer.folder(number, "part_graph") / HELD_OUT
-            save_array(path, part.held_out.shape, torch.int64, [part.held_out])
+        for done, (number, part) in enumerate(parts.items()):
+            source.report.progress("Storing the edges in both directions", done / len(parts))
+            part.move_to(writer, number)
 
-    with contextlib.ExitStack() as drafting:
-        draft = ranks.first(lambda: drafting.enter_context(kept.drafted(folder)).name)
+    with contextlib.ExitStack() as stack:
+        found = ranks.gather(writing(home.parent)(derive_own))
+        sizes = {int(number): size for own in found for number, size in own.items()}
+        bounds = (0, *itertools.accumulate(sizes[part] for part in sorted(sizes)))
+        schemes = [
+            {str(key): Scheme(tuple(x.shape[1:]), x.dtype) for key, x in columns}
+            for columns in (enumerate(like.summaries), like.edge_columns.items())
+        ]
+        nodes, edges = Entity(source.bounds, schemes[0]), Entity(bounds, schemes[1])
+        layout = source.folder.layout
+        layout = dataclasses.replace(layout, name=NAME, nodes=(nodes,), edges=(edges,))
+        draft = ranks.first(lambda: stack.enter_context(kept.drafted(folder)).name)
         writer = FolderWriter(folder.with_name(draft), layout)
-        with contextlib.ExitStack() as stack:
-            root = ranks.first(lambda: stack.enter_context(writer).root_name)
-            ranks.gather(writing(folder.parent.parent)(write_own))
+        with contextlib.ExitStack() as opened:
+            root = ranks.first(lambda: opened.enter_context(writer).root_name)
+            ranks.gather(writing(home.parent)(write_own))
             ranks.first(writer.commit)
-        ranks.first(drafting.close)
+        ranks.first(stack.close)
 
 
-def _derive(source: Source, recipe: Recipe, part: int) -> _Part:
-    start, stop = source.bounds[part : part + 2]
-    owned, halo = source.folder.edges(part, 0)
-    src, dst = owned.coo()
-    eids = torch.arange(len(src)) + source.folder.layout.edges[0].bounds[part]
-    edges = torch.cat([torch.stack([src.long(), dst.long() + start, eids]), halo.long()], 1)
-    return _assemble(source, recipe, start, stop, edges[:, edges[0] != edges[1]])
+def _bytes_needed(source: Source, like: Messages) -> int:
+    """Count two messages for each edge, and the scratch files of one part."""
+    layout = source.folder.layout
+    of_edge = sum(x.dtype.itemsize for x in (like.senders, *like.edge_columns.values()))
+    of_node = sum(x.dtype.itemsize * x.shape[1] for x in like.summaries)
+    sizes = [
+        2 * of_edge * layout.edges[0].size(part) + of_node * layout.nodes[0].size(part)
+        for part in range(layout.num_parts)
+    ]
+    return sum(sizes) + max(sizes)
 
 
-def _assemble(source: Source, recipe: Recipe, start: int, stop: int, edges: Tensor) -> _Part:
-    """Return the messages into some nodes, from their edges' sources, ends and ids (3, K)."""
-    size, forward_types = source.num_nodes, recipe.num_types // 2
-    splits = _splits(source, recipe, edges)
-    held_out = _held_out(edges, splits, size, (start <= edges[1]) & (edges[1] < stop))
-    src, dst, eids = edges if recipe.seed is None else edges[:, splits == TRAIN]
-    enters, leaves = ((start <= end) & (end < stop) for end in (dst, src))
-    pairs = torch.cat([(dst * size + src)[enters], (src * size + dst)[leaves]])
-    types = torch.zeros(len(src), dtype=torch.int32)
-    if recipe.relations and recipe.relation is not None:
-        places = places_in(recipe.relations, source.edges.names(recipe.relation))
-        types += places[source.edges.columns[recipe.relation][eids].long()].int() + 1
-    types = torch.cat([types[enters], types[leaves] + forward_types])
-    pairs, types = _sorted(pairs, types, recipe.num_types, size)
-    is_first = _starts_run(pairs)
-    is_kept = is_first | _starts_run(types) if recipe.is_typed else is_first
-    columns = {TYPE: types} if recipe.is_typed else {}
-    if recipe.has_links:
-        # Forward types sort first.
-        columns |= {IS_LINK: is_first & (types < forward_types), PAIR: pairs}
-    pairs = pairs[is_kept]
-    degrees = torch.searchsorted(pairs, torch.arange(start, stop + 1) * size).diff()
-    sides = [(dst[enters] - start, eids[enters]), (src[leaves] - start, eids[leaves])]
-    summaries = summarise(source.edges, recipe.summaries, sides, stop - start)
-    columns = {name: values[is_kept] for name, values in columns.items()}
-    return _Part(pairs, columns, [degrees[:, None], *summaries], held_out)
+def _derive(linker: Linker, part: int, home: Path) -> Iterator[Messages]:
+    source = linker.source
+    own = list(source.own_parts)
 
+    def progress(done: float) -> None:
+        source.report.progress("Linking both directions", (own.index(part) + done) / len(own))
 
-def _sorted(pairs: Tensor, types: Tensor, num_types: int, size: int) -> tuple[Tensor, Tensor]:
-    if size * size * num_types >= 2**63:
-        order = torch.from_numpy(np.lexsort((types.numpy(), pairs.numpy())))
-        return pairs[order], types[order]
-    keys = pairs.mul_(num_types).add_(types)
-    keys.numpy().sort()
-    return keys // num_types, (keys % num_types).int()
-
-
-def _held_out(edges: Tensor, splits: Tensor, size: int, is_own: Tensor) -> Tensor:
-    """Return the source, destination and first split (H, 3) of own links that training lacks."""
-    if not splits.any():
-        return edges.new_zeros(0, 3)
-    pairs, splits = _sorted((edges[0] * size + edges[1])[is_own], splits[is_own], TEST + 1, size)
-    is_new = _starts_run(pairs) & (splits != TRAIN)
-    return torch.stack([pairs[is_new] // size, pairs[is_new] % size, splits[is_new]], 1)
-
-
-def _splits(source: Source, recipe: Recipe, edges: Tensor) -> Tensor:
-    """Return the split (M,) of edges (3, M). By chance, both directions share one."""
-    splits = torch.full(edges.shape[1:], TRAIN, dtype=torch.int32)
-    if recipe.cuts is not None:
-        times = as_numbers(source.edges.columns[str(recipe.at)][edges[2]]).double()
-        return (times >= torch.tensor(recipe.cuts, dtype=torch.float64)).sum(1).int()
-    if recipe.seed is None:
-        return splits
-    low, high = (source.rows if recipe.by_rows else source.keys)[edges[:2]].aminmax(dim=0)
-    draws = rng.random_uniform(rng.derive_key(0, recipe.seed, _STREAM), low, high)
-    draws *= max(source.edges.count / _FULL_SHARE_EDGES, 1)
-    if recipe.split is None:
-        splits[draws < _VALIDATION_SHARE + _TEST_SHARE] = TEST
-        return splits.masked_fill_(draws < _VALIDATION_SHARE, VALIDATION)
-    given = read_splits(source.edges, recipe.split)
-    splits = given[edges[2]].int().where(given[edges[2]] <= TEST, TRAIN)
-    is_carved = (draws < _VALIDATION_SHARE) & (splits == TRAIN) & ~(given == VALIDATION).any()
-    return splits.masked_fill_(is_carved, VALIDATION)
-
-
-def time_cuts(source: Source, at: str) -> list[float]:
-    """Return the times from which edges are for validation and for testing: a tenth each."""
-    times = as_numbers(source.edges.columns[at][torch.arange(source.edges.count)])[:, 0].double()
-    share = _TEST_SHARE / max(source.edges.count / _FULL_SHARE_EDGES, 1)
-    if (cuts := cuts_by_time(times[~times.isnan()], share, share)) is None:
-        raise DGLError(f"The column {at!r} has too few distinct times to split by. See --ignore.")
-    return cuts.tolist()
-
-
-def _starts_run(values: Tensor) -> Tensor:
-    return values.diff(prepend=values[:1] - 1) != 0
+    with tempfile.TemporaryFile(dir=home) as scratch:
+        edges = incident_edges(source.folder, part, linker.recipe.reads_columns, scratch, progress)
+        yield from map(linker.messages, edges)

@@ -5,6 +5,7 @@ So samplers need no masks, and nothing that reads it can see what was held out.
 """
 
 import functools
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from khop.distributed import DistGraph
 from khop.partition.arrays import map_array
 from khop.partition.folder import Folder
 from khop.structure import Relation
-from khop.training.message_files import HELD_OUT, IS_LINK, NAME, PAIR, TYPE, Recipe, kept_messages
+from khop.training.message_files import HELD_OUT, NAME, kept_messages
 from khop.training.reading import check_column
+from khop.training.recipe import IS_LINK, PAIR, TYPE, Recipe
 from khop.training.source import Rows, Source, mapped_columns
 from khop.training.splits import TEST, VALIDATION
 
@@ -33,6 +35,7 @@ class MessageGraph:
 
     Attributes:
         summaries: The degree (N, 1), both degrees in the table (N, 2), and the recipe's summaries.
+        scratch: A folder for files that do not last.
     """
 
     def __init__(self, source: Source, recipe: Recipe, spare: Path) -> None:
@@ -43,6 +46,8 @@ class MessageGraph:
             check_column(source.edges, recipe.relation, "relation")
         self._config = kept_messages(source, recipe, spare) / f"{NAME}.json"
         self._folder = Folder(self._config)
+        home = self._config.parent.parent
+        self.scratch = home if os.access(home, os.W_OK) else spare
         self.num_edges = self._folder.layout.edges[0].total
         self.summaries: list[Rows] = list(mapped_columns(self._folder, False).values())
 
@@ -50,6 +55,14 @@ class MessageGraph:
     def shared(self) -> DistGraph:
         """The graph over all ranks, which must first ask for it together."""
         return DistGraph(NAME, part_config=self._config)
+
+    def degrees(self, nodes: Tensor) -> Tensor:
+        """Return how many messages (K,) each of ``nodes`` (K,) receives."""
+        return self.summaries[0][nodes][:, 0]
+
+    def in_parts(self) -> DistGraph:
+        """Return the graph in this process, with each part left in its files."""
+        return DistGraph._alone(NAME, self._config)
 
     def local(self) -> DGLGraph:
         """Return the graph in this process, with the edges' ``TYPE`` if it has types."""
@@ -89,7 +102,7 @@ class MessageGraph:
         links = links[(rows[links[:, 0]] * len(rows) + rows[links[:, 1]]).argsort()]
         if self.recipe.cuts is not None:
             # Predictions are for sources with a past. Those who join later would drown them out.
-            has_past = self.summaries[0][links[:, 0]][:, 0] > 0
+            has_past = self.degrees(links[:, 0]) > 0
             links = links[has_past] if len(links[has_past, 2].unique()) == 2 else links
         return {split: links[links[:, 2] == split, :2] for split in (VALIDATION, TEST)}
 

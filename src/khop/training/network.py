@@ -14,8 +14,8 @@ from khop.dataloading import exchange
 from khop.nn import GATConv, RelGraphConv, SAGEConv
 from khop.structure import Relation
 from khop.training.encoder import Encoder, Inputs
-from khop.training.message_files import TYPE
 from khop.training.options import HEADS
+from khop.training.recipe import TYPE
 from khop.training.view import Reach, RowsOf
 
 Answering = Callable[[Tensor, Inputs | None], Tensor]
@@ -208,6 +208,7 @@ class Network(nn.Module):
             shape,
             activate,
         )
+        self._is_linear = shape.layer == "sage" and not shape.is_rich
         self.mixer = Mixer(encoder, shape)
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
         self.head = head
@@ -217,8 +218,9 @@ class Network(nn.Module):
 
     def forward(self, blocks: Sequence[DGLGraph], inputs: Inputs) -> Tensor:
         """Return a row (K, hidden) for each of the last block's destinations."""
-        if self._shape.layer == "sage" and not self._shape.is_rich:
-            h = self._first_by_means(blocks[0], inputs)
+        if self._is_linear:
+            terms = self.mixer.looked_up(inputs)
+            h = self._first_by_means(blocks[0], inputs.numbers, inputs.known, terms)
         else:
             shown = None if self.shown is None else self.shown(inputs.known)
             h = self.layers[0](blocks[0], self.mixer(inputs), shown)
@@ -227,7 +229,9 @@ class Network(nn.Module):
             h = exchange(block, layer(block, h))
         return h
 
-    def _first_by_means(self, block: DGLGraph, inputs: Inputs) -> Tensor:
+    def _first_by_means(
+        self, block: DGLGraph, sent: Tensor, known: Tensor, terms: Sequence[Tensor]
+    ) -> Tensor:
         """A linear mixer commutes with the mean, so it need only meet the few destinations."""
         edges, linear, layer = contents(block).relations[0], self.mixer.linear, self.layers[0]
         assert linear is not None and isinstance(layer, Layer) and isinstance(layer.conv, SAGEConv)
@@ -236,19 +240,19 @@ class Network(nn.Module):
             return autograd.spmm(edges, "copy_lhs", "mean", values, None)
 
         # The weights are multiplied first, so that the many rows meet just one narrow matrix.
-        numbers, conv = inputs.numbers[: edges.num_dst], layer.conv
+        numbers, conv = sent[: edges.num_dst], layer.conv
         has_neighbours = (edges.degrees(False) > 0)[:, None].to(numbers.dtype)
         pooled, mixing = (
-            [mean(inputs.numbers), has_neighbours],
+            [mean(sent), has_neighbours],
             [linear.weight, linear.bias[:, None]],
         )
         if self.shown is not None:
-            pooled, mixing = [*pooled, mean(inputs.known)], [*mixing, self.shown.weight]
+            pooled, mixing = [*pooled, mean(known)], [*mixing, self.shown.weight]
         weights = [conv.fc_self.weight @ linear.weight, conv.fc_neigh.weight @ torch.cat(mixing, 1)]
         rows = torch.cat([numbers, *pooled], 1)
         own = linear(numbers)
         learnt = functional.linear(rows, torch.cat(weights, 1), conv.fc_self(linear.bias))
-        if terms := self.mixer.looked_up(inputs):
+        if terms:
             rest = functools.reduce(torch.add, terms)
             own, mine = own.add_(rest[: edges.num_dst]), rest[: edges.num_dst]
             learnt = learnt.addmm_(mine, conv.fc_self.weight.T).addmm_(
@@ -259,7 +263,9 @@ class Network(nn.Module):
     def represent(self, reach: Reach) -> RowsOf:
         """Return the rows (K, hidden) of the nodes in ``reach``."""
         self.eval()
-        width = self._shape.hidden
+        width, linear = self._shape.hidden, self.mixer.linear
+        if self._is_linear and linear is not None and 2 * linear.in_features <= width:
+            return self._represent_by_means(reach, linear.in_features)
 
         def encode(inputs: Inputs) -> Tensor:
             return torch.cat([self.mixer(inputs), inputs.known[:, : self._shape.known_width]], 1)
@@ -274,6 +280,23 @@ class Network(nn.Module):
                 return layer.added(own, conv.fc_self(own).addmm_(pooled, weight.T))
             shown = None if self.shown is None else self.shown(h[:, width:])
             return self.layers[0](block, h[:, :width].contiguous(), shown)
+
+        return reach.apply(encode, [first, *self.layers[1:]])
+
+    def _represent_by_means(self, reach: Reach, count: int) -> RowsOf:
+        """Few numbers make a far narrower table than the mixer's rows would."""
+        known_width = self._shape.known_width
+
+        def encode(inputs: Inputs) -> Tensor:
+            terms = self.mixer.looked_up(inputs)
+            rest = [functools.reduce(torch.add, terms)] if terms else []
+            return torch.cat([inputs.numbers, inputs.known[:, :known_width], *rest], 1)
+
+        def first(block: DGLGraph, h: Tensor) -> Tensor:
+            numbers, known, rest = (
+                x.contiguous() for x in h.tensor_split([count, count + known_width], 1)
+            )
+            return self._first_by_means(block, numbers, known, [rest] if rest.shape[1] else [])
 
         return reach.apply(encode, [first, *self.layers[1:]])
 

@@ -12,7 +12,6 @@ import pyarrow.csv
 import pyarrow.parquet
 from torch import Tensor
 
-from khop.distributed import get_num_client
 from khop.errors import DGLError
 from khop.io.claims import claimed
 from khop.io.files import replacing
@@ -26,8 +25,6 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 @contextlib.contextmanager
 def claimed_tables(paths: Iterable[Path | None], overwrite: bool) -> Iterator[None]:
     """Check that tables may be written to those ``paths`` that are given, and keep others off."""
-    if get_num_client() > 1:
-        raise DGLError("Predictions are made in one process, not under torchrun or srun.")
     with contextlib.ExitStack() as stack:
         for path in filter(None, paths):
             stack.enter_context(claimed(path.resolve()))

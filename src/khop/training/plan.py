@@ -6,8 +6,8 @@ from typing import Any
 
 from khop.training.encoder import DERIVED, Encoder
 from khop.training.labels import Label
-from khop.training.message_files import Recipe
 from khop.training.options import Options
+from khop.training.recipe import Recipe
 from khop.training.summaries import Summary
 
 

@@ -16,11 +16,12 @@ from khop.training.defaults import layer_of, trees_for, usual_batch_size, with_t
 from khop.training.encoder import DERIVED, Encoder, fit_encoder, fit_numbers
 from khop.training.flattening import TYPE_COLUMN, open_source
 from khop.training.loop import WHOLE_BATCHES
-from khop.training.message_files import time_cuts
 from khop.training.messages import MessageGraph
 from khop.training.options import BASELINES, LINK_METRICS, Invocation, Options, refuse
 from khop.training.plan import Plan
 from khop.training.ranking import baselines
+from khop.training.recipe import time_cuts
+from khop.training.report import Report
 from khop.training.resuming import check_same
 from khop.training.run_folder import NODES, WEIGHTS, RunFolder
 from khop.training.source import Source
@@ -32,20 +33,25 @@ from khop.training.view import View
 
 # A graph within all of these is trained on whole.
 _MOST_WHOLE_NODES, _MOST_WHOLE_EDGES, _MOST_WHOLE_ITEMS = 50_000, 3_000_000, 200_000
-_MOST_KNOWN_OUTPUTS = 64
+# The known labels are a dense table, with a row for each node.
+_MOST_KNOWN_OUTPUTS, _MOST_KNOWN_VALUES = 64, 1 << 28
 _MOST_BINS, _ROWS_PER_BIN = 24, 200
 # A node's inputs, their four aggregates, the tables of the hop before, and room for the rest.
 _TREE_BYTES_PER_INPUT = 4 * (5 + 5) * 2
 
 
 def planned_task(
-    invocation: Invocation, earlier: Plan | None, is_resumed: bool, device: torch.device
+    invocation: Invocation,
+    earlier: Plan | None,
+    is_resumed: bool,
+    device: torch.device,
+    report: Report,
 ) -> GraphTask:
     """With all ranks, return the task, which takes over from the ``earlier`` plan, if any."""
     given = {**invocation.chosen, "targets": invocation.targets is not None}
     refuse(given, ("targets", "until", "days"), "a label in a database. See `khop import --schema`")
     options = earlier.options if earlier else Options(**invocation.chosen)
-    source = open_source(invocation.graph, options, True, invocation.title, invocation.out)
+    source = open_source(invocation.graph, options, True, invocation.title, invocation.out, report)
     if earlier is None:
         return _fresh_task(invocation, source, device)
     return (_resumed_task if is_resumed else _continued_task)(invocation, earlier, source, device)
@@ -77,7 +83,7 @@ def _fresh_task(invocation: Invocation, source: Source, device: torch.device) ->
     plan = Plan(invocation.graph, source.digest, options, targets and targets.label, layer)
     plan = dataclasses.replace(
         plan,
-        reads_known=targets is not None and targets.label.outputs <= _MOST_KNOWN_OUTPUTS,
+        reads_known=targets is not None and _reads_known(targets.label.outputs, source),
         relation=source.relation if layer == "rgcn" else None,
         relations=names or [] if layer == "rgcn" else None,
         summaries=summaries,
@@ -197,6 +203,10 @@ def _sized(task: GraphTask, invocation: Invocation, is_new: bool) -> GraphTask:
         bins = min(count // _ROWS_PER_BIN, _MOST_BINS)
         task.plan = dataclasses.replace(task.plan, is_rich=is_whole, bins=bins)
     return task
+
+
+def _reads_known(outputs: int, source: Source) -> bool:
+    return outputs <= _MOST_KNOWN_OUTPUTS and (outputs + 1) * source.num_nodes <= _MOST_KNOWN_VALUES
 
 
 def _wants_embeddings(plan: Plan, encoder: Encoder) -> bool:

@@ -1,4 +1,4 @@
-"""A stored run, applied to its own graph or to any later one, in one process."""
+"""A stored run, applied to its own graph or to any later one."""
 
 import tempfile
 from collections.abc import Iterator
@@ -30,16 +30,24 @@ from khop.training.view import View
 
 
 def open_predictor(
-    run: RunFolder, graph: Path | None, device: torch.device, title: str | None = None
+    run: RunFolder,
+    graph: Path | None,
+    device: torch.device,
+    title: str | None = None,
+    report: Report | None = None,
+    is_shared: bool = False,
 ) -> "Predictor | RowPredictor":
-    """Return the run in ``run`` on the folder ``graph``, by default its own."""
+    """Return the run in ``run`` on the folder ``graph``, by default its own.
+
+    With ``is_shared``, all ranks open a graph together, and ask it for the same.
+    """
     plan = run.plan()
     if graph is None and not plan.graph.exists():
         raise DGLError(f"The run's graph is no longer at {plan.graph}. Say where with --graph.")
     check_usable(run)
-    return (RowPredictor if plan.database else Predictor)(
-        run, plan, graph or plan.graph, device, title
-    )
+    if plan.database:
+        return RowPredictor(run, plan, graph or plan.graph, device, title)
+    return Predictor(run, plan, graph or plan.graph, device, title, report or Report(), is_shared)
 
 
 def _refuse_times(**given: Any) -> None:
@@ -51,12 +59,20 @@ class Predictor:
     """The run in ``run`` on the graph in the folder ``graph``."""
 
     def __init__(
-        self, run: RunFolder, plan: Plan, graph: Path, device: torch.device, title: str | None
+        self,
+        run: RunFolder,
+        plan: Plan,
+        graph: Path,
+        device: torch.device,
+        title: str | None,
+        report: Report,
+        is_shared: bool,
     ) -> None:
         weights = run.tensors(WEIGHTS) if plan.layer else {}
         # For the messages of a graph whose folder cannot be written to.
-        self._spare = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        source = open_source(graph, plan.options, False, title, Path(self._spare.name))
+        self._temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self._spare = run.path if is_shared else Path(self._temporary.name)
+        source = open_source(graph, plan.options, is_shared, title, self._spare, report)
         if [kind.name for kind in source.types] != plan.types:
             raise DGLError(
                 f"{source.title} has the types of nodes {listed([x.name for x in source.types])}, "
@@ -67,7 +83,7 @@ class Predictor:
         else:
             plan, nodes, ids = self._from_first_format(plan, source, weights)
         view = View(
-            MessageGraph(source, plan.recipe(False), Path(self._spare.name)),
+            MessageGraph(source, plan.recipe(False), self._spare),
             plan.encoders[0],
             device,
         )
@@ -87,7 +103,7 @@ class Predictor:
                 f"{plan.graph} to predict on another."
             )
         plan, order = (
-            first_format.upgraded(plan, source, weights, Path(self._spare.name)),
+            first_format.upgraded(plan, source, weights, self._spare),
             source.in_table_order,
         )
         splits = torch.zeros(source.num_nodes, dtype=torch.int8)

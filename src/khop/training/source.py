@@ -15,20 +15,22 @@ import torch
 from torch import Tensor
 
 from khop import rng
-from khop.distributed import DistGraph, DistTensor
+from khop.distributed import DistGraph, DistTensor, get_num_client
 from khop.errors import DGLError
 from khop.partition.folder import Folder
+from khop.structure.checked import as_count
 from khop.tables import GraphFolder
 from khop.tables.graph_folder import NAME
 from khop.tables.kinds import Kinds, read_kinds
 from khop.tables.naming import normal_name
-from khop.training.report import listed
+from khop.tables.vocabulary import Vocabulary, from_letters, letters_of
+from khop.training.report import Report, listed
 
 Rows = Any
 """A tensor (M, ...), or anything else that has its ``shape``, ``dtype`` and ``[ids]``."""
 _CODED = ("category", "label", "relation", "set")
 # For more ids than this, one pass over all is quicker than a search for each.
-_MOST_SEARCHED = 1000
+_MOST_SEARCHED, _PIECE_WORDS = 1000, 1 << 20
 _HASH_FACTOR = 0x100000001B3
 
 
@@ -120,15 +122,31 @@ def spelled(id_: Any) -> str:
 
 def hashed(ids: pa.Array) -> Tensor:
     """Return a number (N,) for each of ``ids`` (N,), which is the same in any graph."""
-    words = ids.cast(pa.large_string())
-    starts = np.frombuffer(words.buffers()[1], np.int64)[words.offset :][: len(words) + 1]
-    letters = np.frombuffer(words.buffers()[2] or b"", np.uint8)
-    found, active = torch.zeros(len(words), dtype=torch.int64), np.arange(len(words))
+    starts, letters = letters_of(ids)
+    found, active = torch.zeros(len(ids), dtype=torch.int64), np.arange(len(ids))
     for place in range(int(np.diff(starts).max(initial=0))):
         active = active[starts[active] + place < starts[active + 1]]
         own = torch.from_numpy(letters[starts[active] + place]).long()
         found[active] = found[active] * _HASH_FACTOR + own
     return rng.random_bits(0, found)
+
+
+def _found(known: Vocabulary, words: pa.Array) -> Tensor:
+    """Return the number (N,) that each of ``words`` (N,) has in ``known``, or -1."""
+    starts = range(0, len(words) or 1, _PIECE_WORDS)
+    return torch.cat([torch.from_numpy(known.find(words[x : x + _PIECE_WORDS])) for x in starts])
+
+
+class _IdService:
+    """Gives the ids of this host's parts to the other ranks."""
+
+    def __init__(self, stored: GraphFolder) -> None:
+        self._stored = stored
+
+    def serve_ids(self, part: Any) -> Any:
+        ids = self._stored.node_ids(part=as_count(part, "part"))
+        arrays = [ids.to_numpy()] if pa.types.is_integer(ids.type) else letters_of(ids)
+        return [torch.tensor(values) for values in arrays]
 
 
 class Ids:
@@ -145,8 +163,11 @@ class Ids:
         """Return the place (K,) of each of ``ids``, or -1."""
         if len(ids) <= _MOST_SEARCHED and len(self.words):
             return torch.tensor([*map(self._search, ids)], dtype=torch.int64)
-        found = pc.index_in(pa.array(ids, pa.large_string()), self.words.cast(pa.large_string()))
-        return torch.tensor(found.fill_null(-1).to_numpy()).long()
+        asked = Vocabulary()
+        codes = asked.add(pa.array(ids, pa.large_string()))
+        found = _found(asked, self.words)
+        rows, places = (found >= 0).nonzero()[:, 0], torch.full((len(asked),), -1)
+        return places.index_put_((found[rows],), rows)[torch.from_numpy(codes)]
 
     def _search(self, word: str) -> int:
         wanted: Any = word
@@ -172,6 +193,7 @@ class Source:
 
     Attributes:
         title: What messages call it.
+        report: Hears how long work on it is going.
         graph: With ``is_shared``, the graph over all ranks.
         relation: The edge column that names the relations, if there is one.
         own_parts: The parts that this process serves.
@@ -186,7 +208,9 @@ class Source:
         title: str | None = None,
         types: Sequence[NodeType] = (),
         digest: str | None = None,
+        report: Report | None = None,
     ) -> None:
+        self.report = report or Report()
         self.path, self.title, self.types = path, title or str(path), types
         self.stored, kinds = open_imported(path)
         self.digest, self.folder = digest or kinds.digest, self.stored._folder
@@ -196,6 +220,10 @@ class Source:
         self.graph = DistGraph(NAME, part_config=self.stored.part_config) if is_shared else None
         self.own_parts = self.graph._partition.owned if self.graph else range(len(self.bounds) - 1)
         self.is_all_here = all(map(self.folder.has, range(len(self.bounds) - 1)))
+        if self.graph is not None:
+            job = self.graph._partition.job
+            self._ids_key = job.fresh_key("ids")
+            job.offer(self._ids_key, _IdService(self.stored), self)
         self.rows = self.by_part(lambda part: self.stored.original_nodes(part=part))
         columns: Sequence[Mapping[str, Rows]]
         if self.graph is None or self.is_all_here:
@@ -208,7 +236,7 @@ class Source:
 
     def by_part(self, work: Callable[[int], Tensor]) -> Tensor:
         """With all ranks, return an int64 (N,) for each node. ``work`` gives those of a part."""
-        if self.graph is None:
+        if self.graph is None or get_num_client() == 1:
             return torch.cat([work(part) for part in self.own_parts])
         found = self.new_tensor((), torch.int64)
         for part in self.own_parts:
@@ -223,13 +251,8 @@ class Source:
 
     def places_among(self, ids: pa.Array) -> Tensor:
         """With all ranks, return the place (N,) of each node's id in ``ids``, or -1."""
-        known = ids.cast(pa.large_string())
-
-        def find(part: int) -> Tensor:
-            places = pc.index_in(self.stored.node_ids(part=part).cast(pa.large_string()), known)
-            return torch.tensor(places.fill_null(-1).to_numpy()).long()
-
-        return self.by_part(find)
+        known = Vocabulary(ids)
+        return self.by_part(lambda part: _found(known, self.stored.node_ids(part=part)).long())
 
     @property
     def shared(self) -> DistGraph:
@@ -253,8 +276,18 @@ class Source:
 
     @functools.cached_property
     def ids(self) -> Ids:
-        """Each node's stored id. All parts must be on this host."""
-        return Ids(self.stored.node_ids())
+        """Each node's stored id."""
+        if self.graph is None or self.is_all_here:
+            return Ids(self.stored.node_ids())
+        return Ids(pa.concat_arrays([*map(self._ids_in, range(len(self.bounds) - 1))]))
+
+    def _ids_in(self, part: int) -> pa.Array:
+        if self.folder.has(part):
+            ids = self.stored.node_ids(part=part)
+            return ids if pa.types.is_integer(ids.type) else ids.cast(pa.large_string())
+        job, owners = self.shared._partition.job, self.shared._partition.placement.owners
+        arrays = [x.numpy() for x in job.call(owners[part], self._ids_key, "ids", part)]
+        return from_letters(*arrays) if len(arrays) > 1 else pa.array(arrays[0])
 
     def _type_at(self, end: int) -> int:
         return min(end, len(self.types) - 1)

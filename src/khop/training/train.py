@@ -36,7 +36,7 @@ def train(
         is_resumed = current_job().together("planning", lambda: resuming.is_resumed(invocation))
         with clock("preparing"):
             report.progress("Preparing the graph")
-            task = _planned(invocation, is_resumed, device)
+            task = _planned(invocation, is_resumed, device, report)
             learner = new_learner(task) if task.plan.layer else None
             if learner and invocation.start_from:
                 learner.start_from(RunFolder(invocation.start_from))
@@ -63,11 +63,16 @@ def train(
             finish(task, candidates, checked, history, run, clock, report)
 
 
-def _planned(invocation: Invocation, is_resumed: bool, device: torch.device) -> Task:
+def _planned(
+    invocation: Invocation, is_resumed: bool, device: torch.device, report: Report
+) -> Task:
     earlier = resuming.earlier_plan(invocation, is_resumed)
-    planner = relational if relational.is_asked_for(invocation, earlier) else planning
+    task: Task
     with _noted_warnings() as noted:
-        task: Task = planner.planned_task(invocation, earlier, is_resumed, device)
+        if relational.is_asked_for(invocation, earlier):
+            task = relational.planned_task(invocation, earlier, is_resumed, device)
+        else:
+            task = planning.planned_task(invocation, earlier, is_resumed, device, report)
     noted += [
         f"The column {name!r} {reason}, so it was left out."
         for name, reason in task.plan.left_out.items()

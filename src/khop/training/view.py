@@ -2,20 +2,21 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from khop import inference, kernels, rng
+from khop import kernels, rng
 from khop.core import NID, DGLGraph, contents
 from khop.dataloading import NeighborSampler
-from khop.distributed import get_num_client, infer_by_layer
+from khop.distributed import get_num_client
 from khop.structure.ids import uploaded, vouched
 from khop.training.encoder import Encoder, Inputs
-from khop.training.message_files import TYPE
+from khop.training.layerwise import Layerwise
 from khop.training.messages import MessageGraph
 from khop.training.reading import encoded
+from khop.training.recipe import TYPE
 from khop.training.resident import has_room
 
 Layer = Callable[[DGLGraph, Tensor], Tensor]
@@ -56,25 +57,33 @@ class View:
             name: x for name, x in zip(Inputs._fields, both, strict=False) if x.shape[1]
         }
         self._is_spread = self.source.graph is not None and get_num_client() > 1
-        self.graph: Any = messages.shared if self._is_spread else messages.local()
+        self.graph: Any = messages.shared if self._is_spread else self._own_graph()
         contents(self.graph).node_frames[0].columns.clear()
         contents(self.graph).node_frames[0].update(self._features)
         self.is_resident = False
         self.known = torch.zeros(self.source.num_nodes, 0, device=device)
         self.learnt: Callable[[Tensor], Tensor] | None = None
 
+    def _own_graph(self) -> Any:
+        # To join parts is to copy their edges.
+        is_cheap = len(self.source.bounds) == 2 or self.messages.num_edges <= _MOST_WHOLE_EDGES
+        return self.messages.local() if is_cheap else self.messages.in_parts()
+
     def settle(self) -> None:
         """Encode all columns now and hold the graph on the device, if there is room."""
-        size = _EDGE_BYTES * self.messages.num_edges
+        is_host = self.device.type == "cpu"
+        size = 0 if is_host else _EDGE_BYTES * self.messages.num_edges
         size += sum(4 * rows * width for rows, width in (x.shape for x in self._features.values()))
         if not (self.source.is_all_here and has_room(self.device, size)):
             return
-        graph = self.messages.local().to(self.device).materialize_data()
+        graph = self._own_graph() if is_host else self.messages.local().to(self.device)
+        self.graph, self.is_resident = graph, isinstance(graph, DGLGraph)
+        contents(graph).node_frames[0].columns.clear()
+        if self.is_resident:
+            graph.materialize_data().ndata[NID] = vouched(graph.nodes(), graph.num_nodes())
+            if TYPE in graph.edata:
+                vouched(graph.edata[TYPE], self.messages.recipe.num_types)
         graph.ndata.update({name: x.read().to(self.device) for name, x in self._features.items()})
-        graph.ndata[NID] = vouched(graph.nodes(), graph.num_nodes())
-        if TYPE in graph.edata:
-            vouched(graph.edata[TYPE], self.messages.recipe.num_types)
-        self.graph, self.is_resident = graph, True
 
     def remember(self, known: Tensor, embeddings: Tensor | None, places: Tensor) -> None:
         """Take a run's tables, in which each node stands at ``places`` (N,), or if new at -1."""
@@ -123,28 +132,37 @@ class View:
         """Return what the known labels say (K, D) of ``nodes`` (K,)."""
         return self.known[uploaded(nodes, self.device)]
 
+    def around(self, nodes: Tensor) -> Reach:
+        """Return the ``Reach`` of ``nodes`` (K,), however many. All ranks name the same."""
+        return _Around(self, nodes)
+
     @torch.no_grad()
+    def apply(self, encode: Encode, layers: Sequence[Layer], nodes: Tensor | None = None) -> RowsOf:
+        """Pass all nodes, or at least ``nodes`` (K,), through the layers with all their edges."""
+        is_small = self.messages.num_edges <= _MOST_WHOLE_EDGES
+        if self._is_spread or self.graph.device != self.device or not is_small:
+            passing = Layerwise(self.messages, self.graph, self._is_spread, self.device)
+            rows = passing.apply(lambda some: encode(self.read(some)), layers, nodes)
+            return lambda some: rows[some].to(self.device)
+        count, shape = self.source.num_nodes, encode(self.read(torch.zeros(0).long())).shape[1:]
+        table = torch.empty(count, *shape, device=self.device)
+        for start in range(0, count, _PIECE_ROWS):
+            stop = min(start + _PIECE_ROWS, count)
+            table[start:stop] = encode(self.read(torch.arange(start, stop)))
+        for layer in layers:
+            table = layer(self.graph, table)
+        return lambda some: table[some.to(self.device)]
+
+
+class _Around(NamedTuple):
+    view: View
+    nodes: Tensor
+
     def apply(self, encode: Encode, layers: Sequence[Layer]) -> RowsOf:
-        """Encode all nodes, and pass them through the layers with all their neighbours."""
-        source, shape = self.source, encode(self.read(torch.zeros(0).long())).shape[1:]
-        is_whole = self.graph.device == self.device and self.messages.num_edges <= _MOST_WHOLE_EDGES
-        place = self.device if is_whole and not self._is_spread else torch.device("cpu")
-        table: Any
-        if self._is_spread:
-            table = source.new_tensor(tuple(shape), torch.float32)
-        else:
-            table = torch.empty(source.num_nodes, *shape, device=place)
-        for nodes in source.own_nodes(_PIECE_ROWS):
-            if len(nodes):
-                table[int(nodes[0]) : int(nodes[-1]) + 1] = encode(self.read(nodes)).to(place)
-        if self._is_spread:
-            table = infer_by_layer(self.messages.shared, layers, table, device=self.device)
-        elif is_whole:
-            for layer in layers:
-                table = layer(self.graph, table)
-        else:
-            table = inference.infer_by_layer(self.graph, layers, table, device=self.device)
-        return lambda nodes: table[nodes.to(place)].to(self.device)
+        return self.view.apply(encode, layers, self.nodes)
+
+    def known_of(self, nodes: Tensor) -> Tensor:
+        return self.view.known_of(nodes)
 
 
 class Surroundings:
@@ -191,4 +209,4 @@ class Surroundings:
 
 
 def _rows_at(table: Tensor, places: Tensor) -> Tensor:
-    return table[places.clamp(min=0)] * (places >= 0)[:, None]
+    return table[places].masked_fill_((places < 0)[:, None], 0)

@@ -84,7 +84,7 @@ class RowTask(Labelled):
         values = self._values.index_select(0, uploaded(items, self.device))
         return self.label.losses(network(self.scene.clock(self.seeds[items]), visit), values)
 
-    def _answering(self, model: Model) -> Callable[[Tensor], Tensor]:
+    def _answering(self, model: Model, items: Tensor) -> Callable[[Tensor], Tensor]:
         answering = model.answering(self.scene)
         return lambda items: answering(self.seeds[items])
 

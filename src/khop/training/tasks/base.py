@@ -25,6 +25,8 @@ from khop.training.view import Reach, Surroundings, View
 
 # For more nodes than this share of all, one pass over the graph is less work than their reach.
 _MOST_NEAR_SHARE, _ALWAYS_NEAR = 0.01, 16
+# A reach of more edges is not read at once.
+_MOST_NEAR_EDGES = 1 << 21
 
 
 class GraphTask(Task):
@@ -114,9 +116,12 @@ class GraphTask(Task):
 
     def reach_of(self, nodes: Tensor | None, hops: int) -> Reach:
         """Return what the answers for ``nodes`` (K,), or for all, are worked out on."""
-        most = max(_MOST_NEAR_SHARE * self.source.num_nodes, _ALWAYS_NEAR)
-        if nodes is None or len(nodes) > most:
+        if nodes is None:
             return self.view
+        count, degree = self.source.num_nodes, self.view.messages.num_edges / self.source.num_nodes
+        most = min(_MOST_NEAR_SHARE * count, _MOST_NEAR_EDGES / (1 + degree) ** hops)
+        if len(nodes) > max(most, _ALWAYS_NEAR):
+            return self.view.around(nodes)
         return Surroundings(self.view, nodes, [-1] * hops)
 
     @abc.abstractmethod

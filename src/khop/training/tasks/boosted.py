@@ -9,7 +9,7 @@ from khop.training import boosting, projection, team
 from khop.training.columns import shuffled_sample
 from khop.training.projection import MOST_SAMPLED, Projection, Room
 from khop.training.run_folder import TREES, RunFolder
-from khop.training.splits import TRAIN
+from khop.training.splits import TRAIN, VALIDATION
 from khop.training.tasks.labelled import LabelledTask
 from khop.training.trees import Trees
 from khop.training.view import RowsOf
@@ -37,7 +37,8 @@ class BoostedTask(LabelledTask):
     def _grown(self, stop: threading.Event) -> dict[str, Tensor]:
         view, stored = self.view, team.from_first("growing", self._projections)
         trees = self._new_trees(stored)
-        data, usual = trees.data_rows(view), trees.label_rows(view)
+        reach = view.around(self.ends(self.targets.rows(TRAIN, VALIDATION)).flatten())
+        data, usual = trees.data_rows(reach), trees.label_rows(reach)
 
         def features(items: Tensor, labels: RowsOf = usual) -> Tensor:
             return trees.features(data, labels, self.ends(items), self.own(items, view))
@@ -47,7 +48,7 @@ class BoostedTask(LabelledTask):
             for is_in, known in self.folds(items):
                 with view.knowing(known):
                     taken.append(items[is_in & is_wanted])
-                    parts.append(features(taken[-1], trees.label_rows(view)))
+                    parts.append(features(taken[-1], trees.label_rows(reach)))
                 team.wait_for_all()
             return torch.cat(parts), self.targets.values[torch.cat(taken)]
 

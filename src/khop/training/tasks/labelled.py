@@ -145,9 +145,9 @@ class LabelledTask(Labelled, GraphTask):
         outputs = network.head(rows.unflatten(0, places.shape), own)
         return self.label.losses(outputs, self._values.index_select(0, uploaded(items, device)))
 
-    def _answering(self, model: Candidate) -> Callable[[Tensor], Tensor]:
-        answering = model.answering(self.view)
-        return lambda items: self.answers(answering, self.view, items)
+    def _answering(self, model: Candidate, items: Tensor) -> Callable[[Tensor], Tensor]:
+        answering = model.answering(self.view.around(self.ends(items).flatten()))
+        return lambda some: self.answers(answering, self.view, some)
 
     def predictions(
         self, model: Candidate, wanted: Wanted, splits: Tensor, report: Report

@@ -11,11 +11,11 @@ from torch import Tensor
 from khop import rng
 from khop.training import metrics, team
 from khop.training.columns import as_numbers
-from khop.training.message_files import IS_LINK, PAIR
 from khop.training.messages import spans
 from khop.training.network import Network
 from khop.training.ranking.baselines import Baselines, Ranker
 from khop.training.ranking.mixture import Mixture, at_k, best_targets, fitted_weights
+from khop.training.recipe import IS_LINK, PAIR
 from khop.training.run_folder import RunFolder
 from khop.training.splits import TEST, VALIDATION
 from khop.training.task import PIECE_ROWS, Model

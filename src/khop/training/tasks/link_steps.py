@@ -11,9 +11,9 @@ from khop.errors import DGLError
 from khop.sampling.negative import uniform_ids
 from khop.structure.ids import vouched
 from khop.training.encoder import Inputs
-from khop.training.message_files import IS_LINK, PAIR
 from khop.training.network import Shape
 from khop.training.ranking.baselines import Adding
+from khop.training.recipe import IS_LINK, PAIR
 from khop.training.splits import TEST, VALIDATION
 from khop.training.targets import Targets
 from khop.training.tasks.base import GraphTask

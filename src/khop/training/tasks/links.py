@@ -116,7 +116,7 @@ class LinkTask(RankedTask):
             report.progress("Ranking links", done / max(len(sources), 1))
             own = sources[done : done + len(some)]
             # Without links, a source is no more to a model than its columns, if it has any.
-            is_blank = (self.view.messages.summaries[0][some][:, 0] == 0) & is_blind
+            is_blank = (self.view.messages.degrees(some) == 0) & is_blind
             if (is_new := (own < 0) | is_blank | (scores[:, 0] == 0)).any():
                 nodes[is_new], scores[is_new] = self._popular(own[is_new], top)
             rows, places = (scores > -torch.inf).nonzero(as_tuple=True)
