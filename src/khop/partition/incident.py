@@ -65,7 +65,9 @@ def incident_edges(
 
 def selected(values: Tensor, is_kept: Tensor) -> Tensor:
     """Return ``values[..., is_kept]``, which NumPy finds several times faster."""
-    return torch.from_numpy(values.numpy().compress(is_kept.numpy(), -1))
+    if values.ndim > 1:
+        return torch.stack([selected(row, is_kept) for row in values])
+    return torch.from_numpy(values.numpy()[is_kept.numpy()])
 
 
 def _out_offsets(edges: PartEdges, start: int, stop: int) -> Tensor:

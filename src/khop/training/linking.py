@@ -14,6 +14,9 @@ from khop.training.source import Source
 from khop.training.splits import TEST, TRAIN
 from khop.training.summaries import summarise
 
+# Fewer keys are sorted before the kernel would have loaded.
+_LEAST_FOR_KERNEL = 1 << 20
+
 
 class Messages(NamedTuple):
     """The M messages into a range of K nodes, by receiver and then by sender.
@@ -69,7 +72,7 @@ class Linker:
         """Sort the ``pairs`` of both kinds of edges, and keep one of each, or of each type."""
         recipe, forward_types = self.recipe, self.recipe.num_types // 2
         if not (recipe.is_typed or recipe.has_links):
-            pairs.numpy().sort()
+            pairs = _ascending(pairs)
             return selected(pairs, _starts_run(pairs)), {}
         types = torch.cat([self._types(entering), self._types(leaving) + forward_types])
         pairs, types = _sorted(pairs, types, recipe.num_types)
@@ -99,9 +102,16 @@ def _sorted(pairs: Tensor, types: Tensor, num_types: int) -> tuple[Tensor, Tenso
     if len(pairs) and int(pairs.max()).bit_length() + bits > 63:
         order = torch.from_numpy(np.lexsort((types.numpy(), pairs.numpy())))
         return pairs[order], types[order]
-    keys = pairs.bitwise_left_shift_(bits).bitwise_or_(types)
-    keys.numpy().sort()
+    keys = _ascending(pairs.bitwise_left_shift_(bits).bitwise_or_(types))
     return keys >> bits, (keys & ((1 << bits) - 1)).int()
+
+
+def _ascending(keys: Tensor) -> Tensor:
+    if len(keys) < _LEAST_FOR_KERNEL:
+        return keys.sort().values
+    from khop.kernels.cpu.radix import sort_keys
+
+    return sort_keys(keys)
 
 
 def _starts_run(values: Tensor) -> Tensor:

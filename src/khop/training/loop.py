@@ -49,6 +49,7 @@ class Loop:
 
     Attributes:
         history: For each finished epoch, its "loss", "validation" score and "validation_loss".
+        best_outcomes: Those of validation after the best epoch, if this process ran that.
     """
 
     def __init__(self, learner: Learner, run: RunFolder, cooperative: bool, clock: Clock) -> None:
@@ -91,6 +92,7 @@ class Loop:
         for activity, seconds in self._state["seconds"].items():
             clock.seconds[activity] += seconds
         self._saved_at = time.monotonic()
+        self.best_outcomes: torch.Tensor | None = None
 
     def run(self, report: Report, stop: threading.Event) -> None:
         """Train until the options say so. If any rank's ``stop`` is set, save and interrupt."""
@@ -107,7 +109,8 @@ class Loop:
                 warnings.warn(message, DGLWarning, 1)
             report.progress(f"{step}: scoring")
             with self._clock("scoring"):
-                scores = task.scores(task.outcomes(self._learner.network, VALIDATION), VALIDATION)
+                outcomes = task.outcomes(self._learner.network, VALIDATION)
+                scores = task.scores(outcomes, VALIDATION)
             history.append(
                 {
                     "loss": loss,
@@ -119,6 +122,7 @@ class Loop:
                 f"{step}: loss {loss:.4f}, validation {self._metric} {scores[self._metric]:.4f}"
             )
             if best_epoch(history, self._metric) == len(history):
+                self.best_outcomes = outcomes
                 with self._clock("saving"):
                     team.first_rank_does("saving weights", self._save_weights)
             self._save()

@@ -53,6 +53,11 @@ class _Joined:
         self.shape = (int(self._stops[-1]), *parts[0].shape[1:])
 
     def __getitem__(self, ids: Tensor) -> Tensor:
+        if len(ids):
+            # Runs of ids mostly lie in one part, which saves sorting them out.
+            low, high = torch.searchsorted(self._stops, torch.stack(ids.aminmax()), right=True)
+            if low == high:
+                return self._parts[low][ids - (self._stops[low] - len(self._parts[low]))]
         rows = self._parts[0].new_empty((len(ids), *self.shape[1:]))
         owners = torch.searchsorted(self._stops, ids.long().contiguous(), right=True)
         for part, (table, stop) in enumerate(zip(self._parts, self._stops, strict=True)):

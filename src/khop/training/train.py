@@ -53,7 +53,8 @@ def train(
             learner.keep(run.tensors(WEIGHTS))
             candidates[name := str(task.plan.layer)] = learner.network
             with clock("scoring"):
-                checked[name] = task.outcomes(learner.network, VALIDATION)
+                best = loop.best_outcomes
+                checked[name] = task.outcomes(learner.network, VALIDATION) if best is None else best
         if task.plan.baselines:
             report.progress(f"Fitting {listed(task.plan.baselines)}")
             with clock("fitting baselines"):
