@@ -28,12 +28,20 @@ plugins:
 nav:
   - Home: index.md
   - Start:
+      - install.md
+      - tutorial-dgl.md
+      - tutorial-tables.md
+      - tutorial-model.md
+      - examples.md
+      - glossary.md
+  - From DGL:
+      - moving-from-dgl.md
+      - projects.md
+      - graphstorm.md
+  - Predictions:
       - predictions.md
       - databases.md
       - command-line.md
-      - moving-from-dgl.md
-      - projects.md
-      - examples.md
   - Graphs:
       - graphs.md
       - message-passing.md
@@ -42,7 +50,6 @@ nav:
       - layers.md
       - attention.md
       - modules.md
-      - writing-a-layer.md
       - models.md
       - export.md
   - Training at scale:
@@ -52,7 +59,6 @@ nav:
       - gpu.md
       - partitions.md
       - clusters.md
-      - graphstorm.md
       - cooperative.md
   - Data:
       - tables.md

@@ -2,8 +2,11 @@
 
 import pathlib
 import re
+import shlex
 
 import pytest
+
+from khop.cli import main
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -19,12 +22,27 @@ def samples(language):
             yield pytest.param(page, blocks, id=page.name, marks=marks)
 
 
+def finish_tutorial(text, capsys):
+    """Run its commands that have options, and require about the accuracy that it shows."""
+    for command in re.findall(r"^khop (\w+ .*--.*)", text, re.MULTILINE):
+        with pytest.raises(SystemExit) as end:
+            main(shlex.split(command))
+        assert end.value.code == 0, command
+    shown, printed = (
+        float(re.search(r"[Tt]est accuracy:? (\d\.\d+)", output)[1])
+        for output in (text, capsys.readouterr().out)
+    )
+    assert printed == pytest.approx(shown, abs=0.1)
+
+
 @pytest.mark.parametrize(("page", "blocks"), list(samples("python")))
-def test_samples_run(page, blocks, tmp_path, monkeypatch):
+def test_samples_run(page, blocks, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for block in blocks:
         exec(compile(block, str(page), "exec"), names)
+    if page.name.startswith("tutorial-"):
+        finish_tutorial(page.read_text(encoding="utf-8"), capsys)
 
 
 @pytest.mark.parametrize(("page", "blocks"), list(samples("py")))
