@@ -16,12 +16,14 @@ import tempfile
 
 HERE = pathlib.Path(__file__).absolute().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
+import slow_link  # noqa: E402
+
 import hosts  # noqa: E402
 
 SCRIPT = HERE / "distdgl_sage.py"
 
 
-def launch(python, folder, samplers, threads, options):
+def launch(python, folder, samplers, threads, delay, options):
     """Return each epoch's seconds, the last loss, and the bytes that the hosts sent."""
     shared = {
         "DGLBACKEND": "pytorch",
@@ -33,7 +35,11 @@ def launch(python, folder, samplers, threads, options):
         "DGL_NUM_SERVER": "1",
         "OMP_NUM_THREADS": str(threads),
     }
-    with hosts.network(2) as pair, tempfile.TemporaryFile("w+") as log:
+    with (
+        hosts.network(2) as pair,
+        slow_link.delayed(pair, delay) if delay else contextlib.nullcontext(),
+        tempfile.TemporaryFile("w+") as log,
+    ):
         (folder / "ip_config.txt").write_text("".join(f"{host.address}\n" for host in pair))
         processes = []
         for index, host in enumerate(pair):
@@ -67,6 +73,7 @@ def main():
     parser.add_argument("--samplers", type=int, nargs="*", default=[0, 1], help="DistDGL's")
     parser.add_argument("--threads", type=int, default=max(os.cpu_count() // 2, 1))
     parser.add_argument("--folder", type=pathlib.Path, help="keep and reuse the partition here")
+    parser.add_argument("--delay", type=float, default=0, help="ms added to a round trip")
     args, options = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = (args.folder or pathlib.Path(scratch)).absolute()
@@ -74,17 +81,23 @@ def main():
             command = [args.peer, SCRIPT, "partition", f"--out={folder}", *options]
             subprocess.run(command, check=True, env=os.environ | {"DGLBACKEND": "pytorch"})
         medians = []
-        runs = [(f"DistDGL, {n} samplers", args.peer, n) for n in args.samplers]
-        for name, python, samplers in [*runs, ("khop", sys.executable, 0)]:
-            seconds, loss, sent = launch(python, folder, samplers, args.threads, options)
+        runs = [(f"DistDGL, {n} samplers", args.peer, n, []) for n in args.samplers]
+        runs.append(("khop", sys.executable, 0, []))
+        runs.append(("khop, the model alone", sys.executable, 0, ["--ready-batches"]))
+        for name, python, samplers, own in runs:
+            seconds, loss, sent = launch(
+                python, folder, samplers, args.threads, args.delay, [*options, *own]
+            )
             medians.append(statistics.median(seconds[1:]))
             print(
-                f"{name:20} {medians[-1]:6.2f} s an epoch after the first ({seconds[0]:.2f} s), "
+                f"{name:22} {medians[-1]:6.3f} s an epoch after the first ({seconds[0]:.2f} s), "
                 f"loss {loss:.3f}, {sent / len(seconds) / 1e6:,.0f} MB sent an epoch",
                 flush=True,
             )
-    if runs:
-        print(f"khop is {min(medians[:-1]) / medians[-1]:.2f} times as fast as DistDGL at its best")
+    *theirs, ours, alone = medians
+    print(f"The model, with its gradients' exchange, takes {alone / ours:.0%} of khop's epoch")
+    if theirs:
+        print(f"khop is {min(theirs) / ours:.2f} times as fast as DistDGL at its best")
 
 
 if __name__ == "__main__":

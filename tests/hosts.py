@@ -44,10 +44,10 @@ class Host:
         self.run(f"ip link set dev {INTERFACE} {'up' if up else 'down'}")
 
     def bytes_sent(self):
-        """Count the bytes that have left the interface, headers included."""
+        """Count the bytes that have left the host, headers included."""
         lines = (_PROC / str(self._pid) / "net" / "dev").read_text().splitlines()
         counters = dict(line.strip().split(":") for line in lines[2:])
-        return int(counters[INTERFACE].split()[8])
+        return sum(int(line.split()[8]) for name, line in counters.items() if name != "lo")
 
     def processes(self):
         """List the ids of the processes that run on this host."""
