@@ -26,8 +26,6 @@ def run_on_hosts(folder, ranks_per_host, restarts, program):
         pytest.skip("Hosts cannot be made from network namespaces here")
     settings = {**ENVIRONMENT, **tls_environment(folder), "KHOP_TOKEN": "sécret"}
     settings |= {"GLOO_SOCKET_IFNAME": hosts.INTERFACE, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "1"}
-    # Otherwise gloo may find the addresses of the last attempt's ranks in torchrun's store.
-    settings["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     with contextlib.ExitStack() as stack, hosts.network(2) as machines:
         agents = []
         for index, (host, ranks) in enumerate(zip(machines, ranks_per_host, strict=True)):

@@ -14,6 +14,9 @@ _job: Job | None = None
 # By graph name, the latest last. DGL's API finds a graph by its name, or by its number of nodes.
 _partitions: dict[str, OpenPartition] = {}
 
+# Not in `initialize`, which some programs call only after `init_process_group`.
+rendezvous.separate_attempts()
+
 
 def initialize(
     ip_config: Any = None,

@@ -1,13 +1,14 @@
 """How ranks find each other, through the key-value store of ``torchrun`` or the process group."""
 
 import datetime
+import functools
 import ipaddress
 import json
 import os
 import secrets
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
@@ -19,6 +20,8 @@ from khop.errors import DGLError
 _LOOPBACK = "127.0.0.1"
 _CALL = "khop/call"
 _POLL_SECONDS = 0.02
+# By the number of ranks that agreed on it: what this attempt's keys in torchrun's store begin with.
+_prefixes: dict[int, str] = {}
 
 
 class Endpoint(NamedTuple):
@@ -40,6 +43,31 @@ def rank_and_size() -> tuple[int, int]:
     if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
         raise DGLError(f"RANK must be a number below WORLD_SIZE, but they are {rank} and {size}.")
     return int(rank), int(size)
+
+
+def separate_attempts() -> None:
+    """If torchrun may restart this job, keep the last attempt's keys from ``init_process_group``.
+
+    torchrun's store outlives the ranks, and every attempt uses the same keys in it. So a rank that
+    is early takes the address of a dead one for its peer's.
+    """
+    shares_store = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    if shares_store and os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0":
+        # `register_rendezvous_handler` refuses a scheme that has a handler.
+        from torch.distributed.rendezvous import _rendezvous_handlers as handlers
+
+        for scheme in ("env", "tcp"):
+            handlers[scheme] = functools.partial(_in_own_attempt, handlers[scheme])
+
+
+def _in_own_attempt(handler: Any, url: str, **options: Any) -> Iterator[tuple[Any, int, int]]:
+    for store, rank, size in handler(url, **options):
+        # Hosts count their restarts differently, so TORCHELASTIC_RESTART_COUNT is no prefix.
+        if size > 1 and size not in _prefixes:
+            calls, timeout = dist.PrefixStore(f"khop/{size}", store), store.timeout.total_seconds()
+            need = "import khop.distributed before init_process_group, under one --max-restarts"
+            _prefixes[size] = _roster(calls, rank, size, [], timeout, need)[0][0]
+        yield dist.PrefixStore(_prefixes[size], store) if size > 1 else store, rank, size
 
 
 def open_store(timeout: float) -> Any:
@@ -67,17 +95,11 @@ def own_address(store: Any, size: int) -> str:
 
 
 def meet(store: Any, rank: int, size: int, own: Endpoint, timeout: float) -> list[Endpoint]:
-    """Return every rank's endpoint.
-
-    A restarted job finds its earlier keys in the store. So rank 0 issues a fresh call, and the
-    others answer whichever call they see until they find their own fresh answer in a roster.
-    """
-    answer = json.dumps([secrets.token_hex(8), *own])
-    if rank:
-        roster = _await(lambda: _answer_call(store, rank, answer), lambda: "Rank 0", timeout)
-    else:
-        roster = _call_roll(store, size, answer, timeout)
-    endpoints = [Endpoint(*json.loads(entry)[1:]) for entry in roster]
+    """Return every rank's endpoint."""
+    roster = _roster(
+        store, rank, size, [*own], timeout, "create the DistGraph; see also KHOP_TIMEOUT"
+    )
+    endpoints = [Endpoint(*entry[1:]) for entry in roster]
     local = [ipaddress.ip_address(point.address).is_loopback for point in endpoints]
     if any(local) and (not all(local) or len({point.hostname for point in endpoints}) > 1):
         raise DGLError(
@@ -93,7 +115,24 @@ def meet(store: Any, rank: int, size: int, own: Endpoint, timeout: float) -> lis
     return endpoints
 
 
-def _call_roll(store: Any, size: int, answer: str, timeout: float) -> list[str]:
+def _roster(
+    store: Any, rank: int, size: int, own: list[Any], timeout: float, need: str
+) -> list[list[Any]]:
+    """Return each rank's ``own``, after a random word. ``need`` is what an absent rank left undone.
+
+    A restarted job finds its earlier keys in the store. So rank 0 issues a fresh call, and the
+    others answer whichever call they see until they find their own fresh answer in a roster.
+    """
+    answer = json.dumps([secrets.token_hex(8), *own])
+    wait = functools.partial(_await, timeout=timeout, need=need)
+    if rank:
+        roster = wait(lambda: _answer_call(store, rank, answer), lambda: "Rank 0")
+    else:
+        roster = _call_roll(store, size, answer, wait)
+    return [json.loads(entry) for entry in roster]
+
+
+def _call_roll(store: Any, size: int, answer: str, wait: Callable[..., Any]) -> list[str]:
     call = f"khop/{secrets.token_hex(8)}"
     store.set(f"{call}/0", answer)
     store.set(_CALL, call)
@@ -102,7 +141,7 @@ def _call_roll(store: Any, size: int, answer: str, timeout: float) -> list[str]:
     def missing() -> str:
         return f"Ranks {[rank for rank, key in enumerate(keys) if not store.check([key])]}"
 
-    _await(lambda: store.check(keys), missing, timeout)
+    wait(lambda: store.check(keys), missing)
     roster = [store.get(key).decode() for key in keys]
     store.set(f"{call}/roster", json.dumps(roster))
     return roster
@@ -119,13 +158,12 @@ def _answer_call(store: Any, rank: int, answer: str) -> list[str] | None:
     return roster if answer in roster else None
 
 
-def _await(attempt: Callable[[], Any], who: Callable[[], str], timeout: float) -> Any:
+def _await(attempt: Callable[[], Any], who: Callable[[], str], timeout: float, need: str) -> Any:
     deadline = time.monotonic() + timeout
     while not (result := attempt()):
         if time.monotonic() > deadline:
             raise DGLError(
-                f"{who()} did not open the job within {timeout:g} s. "
-                "Every rank must create the DistGraph; see also KHOP_TIMEOUT."
+                f"{who()} did not open the job within {timeout:g} s. Every rank must {need}."
             )
         time.sleep(_POLL_SECONDS)
     return result
