@@ -25,7 +25,11 @@ def _name(text: str) -> Any:
 def import_(
     out: Annotated[Path, Option(metavar="GRAPH", help="The graph folder to write.")],
     database: Annotated[
-        Path | None, Argument(help="A folder of tables or a SQLite file, to propose a schema for.")
+        Path | None,
+        Argument(
+            help="A folder of tables or a SQLite file, to propose a schema for; "
+            "or a graph in DGL's chunked format."
+        ),
     ] = None,
     schema: Annotated[Path | None, _file("A database's tables, keys, times and links.")] = None,
     edges: Annotated[
@@ -73,7 +77,7 @@ def import_(
 ) -> None:
     """Turn tables into a graph folder. What is not said is worked out from the files.
 
-    Give a database, its --schema, or --edges.
+    Give a database, its --schema, a chunked graph, or --edges.
     """
     said = {
         "separator": "\t" if separator in ("tab", r"\t") else separator,
@@ -89,6 +93,8 @@ def import_(
     if sum(map(bool, (database, schema, edges))) != 1:
         raise BadParameter("give one of a folder or SQLite file, --schema and --edges")
     if source := database or schema:
+        from khop.tables.chunked import find_metadata
+
         for_graphs = {
             "nodes": nodes,
             "id": id_,
@@ -105,6 +111,13 @@ def import_(
             "edge-sheet": edge_sheet,
             "node-sheet": node_sheet,
         }
+        if metadata := database and find_metadata(database):
+            given = [name for name, value in for_graphs.items() if value and name != "label"]
+            for name, value in reading.items():
+                given.append(("no-" if value is False else "") + name.replace("_", "-"))
+            if given:
+                raise DGLError(f"--{given[0]} is for tables. {metadata} describes this graph.")
+            return _import_chunked(metadata, out, label, overwrite)
         if flag := next(filter(for_graphs.get, for_graphs), None):
             raise DGLError(f"--{flag} goes with --edges. A database's schema says such things.")
         return _import_database(source, out, overwrite, reading)
@@ -168,6 +181,14 @@ def _import_database(source: Path, out: Path, overwrite: bool, reading: dict[str
 
     with Display("Importing"):
         stored = import_source(out, source, overwrite, reading, announce)
+    _show_written(out, stored.part_config)
+
+
+def _import_chunked(metadata: Path, out: Path, label: str | None, overwrite: bool) -> None:
+    from khop.tables.chunked import import_chunked
+
+    with Display("Importing") as display:
+        stored = import_chunked(out, metadata, label, overwrite, display.progress)
     _show_written(out, stored.part_config)
 
 
