@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pytest
 
+from chunked_graphs import write_chunked
+from khop.distributed import DistGraph, exit_client
 from khop.tables import GraphFolder
 
 
@@ -115,3 +118,35 @@ def test_flags_that_do_not_go_together(khop):
     for sources in ("", "shop --edges e.csv", "shop --schema s.yaml"):
         assert "one of" in khop(f"import {sources} --out db", 2).err
     assert "--label goes with --edges" in khop("import shop --label x --out db", 1).err
+
+
+@pytest.fixture
+def chunks(khop):
+    """Write 90 nodes of three classes, each of which is a ring, into the folder "chunks"."""
+    ids = np.arange(90)
+    data = {"feat": np.eye(3)[ids % 3], "label": ids % 3, "train_mask": ids < 60}
+    data |= {"val_mask": ids >= 75, "test_mask": (ids >= 60) & (ids < 75)}
+    edges = {"paper:cites:paper": np.stack([ids, (ids + 3) % 90], 1)}
+    write_chunked(Path("chunks"), {"paper": 90}, edges, {"paper": data})
+
+
+def test_a_chunked_graph_is_partitioned_and_opened(khop, chunks):
+    khop("import chunks/metadata.json --out g")
+    assert "90 nodes with feat (vector [3]), label (number), train_mask" in khop("info g").out
+    khop("partition g --parts 2 --out parts")
+    try:
+        g, original = DistGraph("graph", part_config="parts/graph.json"), GraphFolder("parts")
+        assert g.ndata["label"][:].equal(original.original_nodes() % 3)
+    finally:
+        exit_client()
+
+
+def test_a_chunked_graph_is_trained_on_by_its_masks(khop, chunks):
+    khop("import chunks --label label --out g")
+    printed = khop("train g --model sage --epochs 1 --out run").out
+    assert "predict label (3 classes)" in printed and "column split: 60 / 15 / 15" in printed
+
+
+@pytest.mark.parametrize("flag", ["--undirected", "--no-header", "--separator ,", "--nodes n.csv"])
+def test_flags_for_tables_are_refused_for_a_chunked_graph(khop, chunks, flag):
+    assert f"{flag.split()[0]} is for tables" in khop(f"import chunks {flag} --out g", 1).err

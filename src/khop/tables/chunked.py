@@ -363,9 +363,10 @@ def _pieces(chunks: _Chunks, path: Path) -> Iterator[np.ndarray]:
 def _csv_pieces(path: Path, delimiter: str) -> Iterator[np.ndarray]:
     names = ["source", "destination"]
     # With threads, Arrow's errors do not name the row.
-    reading = pa.csv.ReadOptions(False, _CSV_BLOCK_BYTES, column_names=names)
+    reading = pa.csv.ReadOptions(use_threads=False, block_size=_CSV_BLOCK_BYTES, column_names=names)
+    parsing = pa.csv.ParseOptions(delimiter=delimiter)
     integers = pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.int64()), null_values=[])
-    with pa.csv.open_csv(path, reading, pa.csv.ParseOptions(delimiter), integers) as batches:
+    with pa.csv.open_csv(path, reading, parsing, integers) as batches:
         yield from (_side_by_side(batch.columns) for batch in batches if len(batch))
 
 

@@ -6,10 +6,9 @@ import pathlib
 import sys
 import time
 
+import dgl.distributed
 import torch
 import torch.distributed as dist
-
-import dgl.distributed
 
 
 def main(folder, when):
