@@ -24,6 +24,10 @@ if not _is_the_command():
     from khop._names import *
     from khop._names import __all__ as __all__
 
+    # A program that torchrun may restart needs this before its `init_process_group`.
+    if os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0":
+        importlib.import_module("khop.distributed")
+
 # These load on first use, which keeps `import khop` quick.
 _LAZY_PACKAGES = (
     "cuda",

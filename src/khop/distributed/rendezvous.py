@@ -65,7 +65,7 @@ def _in_own_attempt(handler: Any, url: str, **options: Any) -> Iterator[tuple[An
         # Hosts count their restarts differently, so TORCHELASTIC_RESTART_COUNT is no prefix.
         if size > 1 and size not in _prefixes:
             calls, timeout = dist.PrefixStore(f"khop/{size}", store), store.timeout.total_seconds()
-            need = "import khop.distributed before init_process_group, under one --max-restarts"
+            need = "import khop before init_process_group, under one --max-restarts"
             _prefixes[size] = _roster(calls, rank, size, [], timeout, need)[0][0]
         yield dist.PrefixStore(_prefixes[size], store) if size > 1 else store, rank, size
 

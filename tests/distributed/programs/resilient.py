@@ -87,7 +87,6 @@ def shorten_timeout(config, folder):
 def main(shared, *faults):
     hosts.require_inside()
     own, folder = shared / socket.gethostname(), shared / "checkpoint"
-    dgl.distributed.initialize(None)
     dist.init_process_group("gloo")
     # Whether gloo trips over an old address depends on which rank is first; this does not.
     store = dist.distributed_c10d._get_default_store()

@@ -6,9 +6,10 @@ import pathlib
 import sys
 import time
 
-import dgl.distributed
 import torch
 import torch.distributed as dist
+
+import dgl
 
 
 def main(folder, when):
