@@ -43,7 +43,7 @@ def test_a_client_needs_the_token(server):
         flight.connect(f"grpc://127.0.0.1:{server.port}") as client,
         pytest.raises(flight.FlightUnauthenticatedError),
     ):
-        client.do_get(flight.Ticket(wire.pack(1)))
+        list(client.do_action(flight.Action("", wire.pack(1))))
 
 
 def test_with_tls_each_side_must_show_a_trusted_certificate(tmp_path, monkeypatch):

@@ -21,9 +21,10 @@ from khop.dataloading.kinds import (
     TypedIds,
 )
 from khop.distributed.graph import DistGraph
+from khop.distributed.read_ahead import Fetched, Habits
 from khop.distributed.split import sizes_of_all_shares
 from khop.errors import DGLError
-from khop.loading.driver import Driver, Phase
+from khop.loading.driver import AnyPhase, Driver, Phase
 from khop.loading.position import Position
 from khop.loading.seeds import SeedBatches, is_id_set
 from khop.loading.specs import BatchSpec, PassKeys
@@ -51,6 +52,24 @@ class DistNodeDataLoader(DataLoader):
         **kwargs: Any,
     ) -> None:
         super().__init__(g, nids, graph_sampler, device, **kwargs)
+        self._habits = Habits()
+
+    def _phases(self) -> list[AnyPhase]:
+        phases, work, fetched = super()._phases(), self._work(), dict[int, Fetched]()
+        is_spread = isinstance(self.graph, DistGraph) and self.graph._partition.job.size > 1
+        if not (is_spread and isinstance(ahead := phases[0], Phase) and ahead.num_threads):
+            return phases
+
+        def prepare(spec: BatchSpec) -> Any:
+            batch = work.sample(spec)
+            fetched[spec.step] = self._habits.fetch(batch)
+            return work.finish(batch)
+
+        def hand_over(spec: BatchSpec) -> Any:
+            self._habits.offer(fetched.pop(spec.step))
+            return spec.items
+
+        return [ahead._replace(work=prepare), Phase(hand_over)]
 
     def _seed_batches(self, indices: Any, batch_size: int, drop_last: bool) -> Any:
         if self.use_ddp or not is_id_set(indices):

@@ -101,6 +101,10 @@ class LocalEdges:
         picked = kernels.gather_rows(eids, picks.edge_ids())
         return Picks(picks.indptr, cast(picks.neighbors, self._dtype), picked)
 
+    def arrays(self) -> list[Tensor | None]:
+        """Return the in-edges as they are stored."""
+        return [*self._owned.csc()]
+
     def degrees(self, outgoing: bool) -> Tensor:
         """Return the out-degrees or in-degrees (K,) of the part's nodes, as int64."""
         relation = self._outgoing()[0] if outgoing else self._owned

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from khop import kernels
+from khop.distributed.edge_copies import EdgeCopies
 from khop.distributed.job import Job
 from khop.distributed.local_edges import LocalEdges, PickedBy
 from khop.distributed.routing import Router
@@ -15,6 +16,7 @@ from khop.distributed.shards import Shards
 from khop.errors import DGLError
 from khop.partition.layout import Layout
 from khop.sampling.arguments import as_fanout
+from khop.sampling.picking import pick_edges
 from khop.sampling.request import Picks, Request
 from khop.structure import as_ids, check_range
 from khop.structure.checked import as_count, check_same_length, checked_relation
@@ -40,11 +42,33 @@ class Picker:
         self.key = job.fresh_key("edges")
         self._job, self._layout, self._owners, self._edges = job, layout, owners, edges
         self._routers = [Router(nodes.bounds, owners, edges) for nodes in layout.nodes]
+        self._copies = EdgeCopies(layout, job.settings.cache_bytes, self._arrays)
 
-    def pick(
-        self, requests: Sequence[Request], features: Sequence[PickedBy], forward: bool = True
-    ) -> list[Picks]:
+    def pick(self, requests: Sequence[Request], features: Sequence[PickedBy]) -> list[Picks]:
         """Answer one hop's ``requests``, each with its features, in one call to each owner."""
+        copies = [
+            self._copies.held.get(request.etype) if _needs_only_edges(request, by) else None
+            for request, by in zip(requests, features, strict=True)
+        ]
+        rest = [place for place, copy in enumerate(copies) if copy is None]
+        routed = iter(self._routed([requests[x] for x in rest], [features[x] for x in rest], True))
+        return [
+            next(routed) if copy is None else pick_edges(copy, request.seeds, request, {})
+            for request, copy in zip(requests, copies, strict=True)
+        ]
+
+    def _arrays(self, part: int, etype: int) -> Any:
+        if part in self._edges:
+            return self.serve_edges(part, etype)
+        return self._job.call(self._owners[part], self.key, "edges", part, etype)
+
+    def serve_edges(self, part: Any, etype: Any) -> Any:
+        """Return one relation of a part that is held here."""
+        return self._edges[as_count(part, "part")][as_count(etype, "etype")].arrays()
+
+    def _routed(
+        self, requests: Sequence[Request], features: Sequence[PickedBy], forward: bool
+    ) -> list[Picks]:
         routes = [
             self._router(request, by.weights).split(request.seeds, forward)
             for request, by in zip(requests, features, strict=True)
@@ -65,6 +89,9 @@ class Picker:
         replies = {rank: iter(call.result()) for rank, call in calls.items()}
         for request, picks, (_, remote) in zip(requests, picked, routes, strict=True):
             picks += [self._checked(request, ids, *next(replies[rank])) for rank, ids, _ in remote]
+        for request, by, (_, remote) in zip(requests, features, routes, strict=True):
+            if remote and _needs_only_edges(request, by):
+                self._copies.note_trip(request.etype)
         return [
             _merge(picks, [group.positions for group in (*local, *remote)])
             for picks, (local, remote) in zip(picked, routes, strict=True)
@@ -77,7 +104,7 @@ class Picker:
             self._checked_features(request, keys)
             for request, (_, *keys) in zip(requests, asked, strict=True)
         ]
-        return [picks[:3] for picks in self.pick(requests, features, forward=False)]
+        return [picks[:3] for picks in self._routed(requests, features, forward=False)]
 
     def _checked_features(self, request: Request, keys: Sequence[Any]) -> PickedBy:
         by = PickedBy(*[None if key is None else self._job.service(key) for key in keys])
@@ -139,6 +166,10 @@ class Picker:
         check_same_length(neighbors, eids)
         check_range(eids, self._layout.edges[request.etype].total, "edge ids")
         return Picks(indptr, neighbors, eids)
+
+
+def _needs_only_edges(request: Request, by: PickedBy) -> bool:
+    return not request.outgoing and by == PickedBy()
 
 
 def _merge(picks: Sequence[Picks], positions: Sequence[Tensor]) -> Picks:

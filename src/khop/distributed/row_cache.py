@@ -18,8 +18,9 @@ from khop.errors import DGLError
 from khop.storage.slots import Slots, slot_bytes
 from khop.structure.checked import as_count
 
-# A narrower row costs little more to fetch than its id costs to look up.
-_LEAST_ROW_BYTES = 32
+# A narrower row costs little more to fetch than its id costs to look up. All that a cache can save
+# is then the round trip of a short read, such as that of a batch's labels.
+_LEAST_ROW_BYTES, _MOST_NARROW_ROWS, _MOST_NARROW_BYTES = 32, 1 << 13, 1 << 24
 # A row that was found within this many reads is not replaced, so rare rows only evict each other.
 _PROTECTED_READS = 64
 _LEAST_PAUSE = 4
@@ -50,14 +51,18 @@ class RowCache:
 
     def __init__(self, scheme: Scheme, num_rows: int, max_bytes: int) -> None:
         is_wide = math.prod(scheme.shape) * scheme.dtype.itemsize >= _LEAST_ROW_BYTES
-        self._is_open = is_wide and num_rows > 0 and max_bytes >= slot_bytes(*scheme)
+        self._most_rows = math.inf if is_wide else _MOST_NARROW_ROWS
+        max_bytes = max_bytes if is_wide else min(max_bytes, _MOST_NARROW_BYTES)
+        self._is_open = num_rows > 0 and max_bytes >= slot_bytes(*scheme)
         self._layout = ((num_rows, *scheme.shape), scheme.dtype, max_bytes, torch.device("cpu"))
         self._kept: KeptRows | None = None
         self._pause = self._pause_left = 0
         self._lock = threading.Lock()
 
-    def visit(self) -> KeptRows | None:
-        """Return the cached rows for one read, or ``None`` if it should go without."""
+    def visit(self, count: int) -> KeptRows | None:
+        """Return the cached rows for a read of ``count``, or ``None`` if it should go without."""
+        if count > self._most_rows:
+            return None
         with self._lock:
             if self._pause_left or not self._is_open:
                 self._pause_left = max(self._pause_left - 1, 0)

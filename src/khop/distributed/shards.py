@@ -12,6 +12,7 @@ from typing_extensions import Self
 
 from khop.core.frame import Scheme
 from khop.distributed.job import Job
+from khop.distributed.read_ahead import read_already
 from khop.distributed.routing import Router, copy_rows
 from khop.distributed.row_cache import Readers, RowCache
 from khop.errors import DGLError
@@ -66,7 +67,7 @@ class Shards:
     ) -> None:
         """Fill ``out`` (K, ...) with the rows ``ids`` (K,), asking all owners at once."""
         local, remote = self._router.split(ids, forward)
-        visit = self.cache.visit() if remote else None
+        visit = self.cache.visit(len(ids)) if remote else None
         if visit is not None:
             remote = [rest for group in remote if len((rest := visit.fill(out, group)).ids)]
         reader = self.job.rank if watch or visit is not None else None
@@ -184,7 +185,8 @@ class ShardedFeature(Feature):
         """Return the rows ``ids`` (K,) as a new tensor (K, ...), or else all rows."""
         self.shards.job.check_usable()
         ids = as_ids(range(self.shape[0]) if ids is None else ids, "ids", self.shape[0])
-        return self.shards.read(ids)
+        rows = read_already(self.shards, self.shape[0], ids)
+        return self.shards.read(ids) if rows is None else rows
 
     def write(self, ids: Tensor, values: Tensor) -> None:
         """Set the rows ``ids`` (K,) to ``values`` (K, ...) at their owners, and wait for that."""

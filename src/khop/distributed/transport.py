@@ -21,7 +21,6 @@ _HEADER = "x-khop-token"
 _TLS_NAME = "khop"
 _CHUNK_BYTES = 1 << 20
 _SHUTDOWN_SECONDS = 3.0
-_SCHEMA = pa.schema([pa.field("bytes", pa.uint8(), nullable=False)])
 # Ranks talk to each other directly, whatever proxy the environment names.
 _CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0)]
 
@@ -58,21 +57,25 @@ class Server(flight.FlightServerBase):
         self._stopping.wait()
         self.shutdown()
 
-    def do_get(self, context: Any, ticket: Any) -> Any:
-        """Stream the reply: its text as metadata, and its tensors' bytes without a copy."""
+    def do_action(self, context: Any, action: Any) -> list[Any]:
+        """Reply with the text, and then the tensors' bytes.
+
+        An action takes less time than a stream of record batches.
+        """
         try:
             with threads.serial():
-                text, payload = wire.encode({"value": self._answer(wire.unpack(ticket.ticket))})
+                text, payload = wire.encode(
+                    {"value": self._answer(wire.unpack(action.body.to_pybytes()))}
+                )
         except Exception as error:
             reason = str(error) if isinstance(error, DGLError) else repr(error)
             text, payload = wire.encode({"error": reason[:2000]})
-        schema = _SCHEMA.with_metadata({"text": text})
-        batches = [
-            pa.record_batch([_as_arrow(array[start : start + _CHUNK_BYTES])], schema=schema)
+        chunks = [
+            array[start : start + _CHUNK_BYTES]
             for array in payload
             for start in range(0, len(array), _CHUNK_BYTES)
         ]
-        return flight.RecordBatchStream(pa.Table.from_batches(batches, schema))
+        return [pa.py_buffer(x) for x in (text, *chunks)]
 
 
 class SilentRankError(DGLError, TimeoutError):
@@ -113,7 +116,8 @@ class Peer:
         packed = wire.pack(request)
         options = flight.FlightCallOptions(timeout=patience or self._timeout, headers=self._headers)
         try:
-            table = self._client.do_get(flight.Ticket(packed), options).read_all()
+            results = self._client.do_action(flight.Action("", packed), options)
+            text, *payload = (np.frombuffer(result.body, np.uint8) for result in results)
         except flight.FlightUnauthenticatedError:
             raise DGLError(f"{self.name} refused this job's token.") from None
         except flight.FlightTimedOutError:
@@ -124,15 +128,10 @@ class Peer:
             raise DGLError(f"{self.name} has failed or is cut off{self._hint}.") from error
         except (flight.FlightError, pa.ArrowException, OSError) as error:
             raise DGLError(f"{self.name} has failed or is cut off: {error}") from None
-        payload = [
-            np.frombuffer(chunk.buffers()[1], np.uint8, len(chunk), chunk.offset)
-            for chunk in table.column(0).chunks
-        ]
-        text = table.schema.metadata[b"text"]
         with self._counting:
             self.traffic[request[1], "calls"] += 1
-            self.traffic[request[1], "bytes"] += len(packed) + len(text) + len(table)
-        reply = wire.decode(text, payload)
+            self.traffic[request[1], "bytes"] += len(packed) + len(text) + sum(map(len, payload))
+        reply = wire.decode(text.tobytes(), payload)
         if "error" in reply:
             raise DGLError(f"{self.name} refused a request: {reply['error']}")
         return reply["value"]
@@ -163,7 +162,3 @@ def _proof(token: str) -> bytes:
 def _location(host: str, port: int, tls: Tls | None) -> str:
     scheme = "grpc" if tls is None else "grpc+tls"
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
-
-
-def _as_arrow(array: np.ndarray) -> Any:
-    return pa.Array.from_buffers(pa.uint8(), len(array), [None, pa.py_buffer(array)])
