@@ -2,8 +2,11 @@
 
     python benchmarks/cooperative.py EDGE_LIST [--ranks 2] [--layers 3] [--width 256]
 
-Features are random. Counts are for one step, added up over the ranks; the bytes leave out the sum
-of the weights' gradients, which both modes have. Times are the median of alternating rounds.
+Features are random. With --disk each rank reads them from a file of its own, none of which is in
+the page cache, as when they far exceed the memory. That takes Linux.
+
+Counts are for one step, added up over the ranks; the bytes leave out the sum of the weights'
+gradients, which both modes have. Times are the median of alternating rounds.
 """
 
 import argparse
@@ -16,6 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -26,10 +30,21 @@ from khop.dataloading import DataLoader, NeighborSampler, batch_mean, exchange
 counts = collections.Counter()
 
 
-class CountedFeature(khop.storage.TensorFeature):
+class ColdFeature(khop.storage.DiskFeature):
+    def __init__(self, path, values):
+        with open(path, "wb") as file:
+            np.save(file, values.numpy())
+            os.fsync(file.fileno())
+        super().__init__(path)
+        self.path = path
+
     def read(self, ids=None):
         counts["rows"] += len(ids)
-        return super().read(ids)
+        # Pages that are mapped cannot be dropped, so each read has a mapping of its own.
+        rows = khop.storage.DiskFeature(self.path).read(ids)
+        with open(self.path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return rows
 
 
 def count_bytes():
@@ -79,7 +94,8 @@ def run_rank(rank, args, folder):
     count_bytes()
     stored = khop.tables.GraphFolder(folder).graph()
     g = khop.graph(stored.edges(), num_nodes=stored.num_nodes())
-    g.ndata["x"] = CountedFeature(torch.randn(g.num_nodes(), args.features))
+    x = torch.randn(g.num_nodes(), args.features)
+    g.ndata["x"] = ColdFeature(Path(folder, f"x{rank}.npy"), x) if args.disk else x
     seeds = torch.randperm(g.num_nodes())[: args.steps * args.batch_size * args.ranks]
     sampler = NeighborSampler([args.fanout] * args.layers, prefetch_node_feats=["x"])
     model = nn.parallel.DistributedDataParallel(SAGE([args.features] + [args.width] * args.layers))
@@ -90,7 +106,7 @@ def run_rank(rank, args, folder):
         loader = DataLoader(g, seeds, sampler, cooperative=mode == "cooperative", **options)
         rounds[mode].append(one_round(loader, model, optimizer))
     if not rank:
-        print(f"{'':12}{'rows':>12}{'edges':>12}{'MB sent':>12}{'ms':>12}")
+        print(f"{'':12}{'from disk':>12}{'edges':>12}{'MB sent':>12}{'ms':>12}")
         for mode, (_, *warm) in rounds.items():
             rows, edges, megabytes, pace = map(statistics.median, zip(*warm, strict=True))
             print(f"{mode:12}{rows:12,.0f}{edges:12,.0f}{megabytes:12.1f}{pace:12.1f}")
@@ -104,6 +120,7 @@ def main():
     defaults = {"ranks": 2, "layers": 3, "fanout": 10, "features": 128, "width": 256}
     for name, default in {**defaults, "batch-size": 256, "steps": 10, "rounds": 5}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--disk", action="store_true")
     args = parser.parse_args()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])
     with tempfile.TemporaryDirectory() as folder:

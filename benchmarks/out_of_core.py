@@ -29,7 +29,7 @@ def generate(path, nodes, degree, width):
     layout = Layout("graph", "none", 1, khop.graph(([], []))._contents.schema, *entities)
     sizes = [min(PIECE, nodes - start) for start in range(0, nodes, PIECE)]
     with FolderWriter(path, layout) as writer:
-        indptr, sources, _ = files = writer.edge_files(0, 0, halo_size=0)
+        indptr, sources, *_ = files = writer.edge_files(0, 0, halo_size=0)
         indptr.append(torch.arange(nodes + 1) * degree)
         for size in sizes:
             sources.append(torch.randint(nodes, (size * degree,)))

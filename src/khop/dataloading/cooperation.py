@@ -46,9 +46,15 @@ class _Start(NamedTuple):
 
 
 class Cooperation:
-    """Makes one rank's part of each batch, for the seed ``indices`` of a loader."""
+    """Makes one rank's part of each batch, for the seed ``indices`` of a loader.
+
+    Attributes:
+        sends_features: Owners read the input features. Else each rank gathers its own, which is
+            less work if all have them at hand.
+    """
 
     def __init__(self, work: Preparation, indices: Any) -> None:
+        self.sends_features = True
         self._work, sampler = work, work.sampler
         self._links = sampler if _samples_as(EdgePredictionSampler, sampler) else None
         self._blocks = sampler if self._links is None else sampler.sampler
@@ -85,6 +91,12 @@ class Cooperation:
             "whether the seeds have times": self._is_timed,
             "the types and shapes of the labels": rng.derive_key(0, *repr(labels).encode()),
         }
+
+    def has_features_at_hand(self) -> bool:
+        """Say whether all node features are plain tensors where the batches go."""
+        frames, device = contents(self._work.graph).node_frames, self._work.to.device
+        columns = [column for frame in frames for column in frame.columns.values()]
+        return all(isinstance(x, Tensor) and x.device == device for x in columns)
 
     def padded(self, batches: Iterable[Any], count: int) -> Iterator[Any]:
         """Yield ``count`` batches of seeds: those given, and then empty ones."""
@@ -141,7 +153,8 @@ class Cooperation:
         inputs = arguments.copies_for_user(contents(g).schema, sample.layers[0].reached.nodes)
         outputs = yield from self._outputs(g, sample, start.labels)
         batch = self._blocks.assign_lazy_features((inputs, outputs, blocks))
-        yield from self._fetch(g, blocks[0], sample)
+        if self.sends_features:
+            yield from self._fetch(g, blocks[0], sample)
         if links is not None:
             batch = links.assign_lazy_features((inputs, *start.pair_graphs, blocks))
         return self._work.finish(batch)

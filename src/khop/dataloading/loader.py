@@ -147,8 +147,9 @@ class DataLoader(torch.utils.data.DataLoader):
         is_ahead = bool(self.num_workers) or self.use_prefetch_thread is not False
         facts = work.facts() | {"the place in the epoch": position.batch, "working ahead": is_ahead}
         seeds = work.padded(self._seeds(), len(self) - position.batch)
+        told = agree(facts, work.has_features_at_hand(), *self._keys())
         # All ranks take the keys of rank 0.
-        keys = PassKeys(*agree(facts, *self._keys())[0])
+        keys, work.sends_features = PassKeys(*told[0][1:]), not all(own[0] for own in told)
         threads = self._num_threads() if is_ahead else 0
         return self._driver.run(seeds, keys, [JointPhase(work.steps, threads)])
 
