@@ -125,7 +125,7 @@ def chunks(khop):
     """Write 90 nodes of three classes, each of which is a ring, into the folder "chunks"."""
     ids = np.arange(90)
     data = {"feat": np.eye(3)[ids % 3], "label": ids % 3, "train_mask": ids < 60}
-    data |= {"val_mask": ids >= 75, "test_mask": (ids >= 60) & (ids < 75)}
+    data |= {"val_mask": ids >= 75, "test_mask": (ids >= 60) & (ids < 75), "Extra": ids % 7}
     edges = {"paper:cites:paper": np.stack([ids, (ids + 3) % 90], 1)}
     write_chunked(Path("chunks"), {"paper": 90}, edges, {"paper": data})
 
@@ -143,7 +143,8 @@ def test_a_chunked_graph_is_partitioned_and_opened(khop, chunks):
 
 def test_a_chunked_graph_is_trained_on_by_its_masks(khop, chunks):
     khop("import chunks --label label --out g")
-    printed = khop("train g --model sage --epochs 1 --out run").out
+    printed = khop("train g --model sage --epochs 1 --ignore Extra --out run").out
+    assert "Extra (ignored)" in printed
     assert "predict label (3 classes)" in printed and "column split: 60 / 15 / 15" in printed
 
 

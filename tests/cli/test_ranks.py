@@ -1,16 +1,19 @@
-"""Training with several processes."""
+"""Training and predicting with several processes."""
 
 import json
 import os
 import pathlib
+import shutil
 import signal
 import subprocess
 import sys
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
-from distributed.launching import ENVIRONMENT, PATIENT, torchrun
+from distributed.commands import run_commands
+from distributed.launching import ENVIRONMENT, PATIENT, run_ranks, torchrun
 
 pytestmark = [PATIENT, pytest.mark.slow]
 PROGRESS = ("Starting", "Preparing", "Epoch")
@@ -93,3 +96,23 @@ def test_ranks_with_only_slurms_variables_learn_what_torchruns_do(khop, people, 
     torchrun(tmp_path, *train, "--out=torchrun")
     found = [pathlib.Path(run, "weights.safetensors").read_bytes() for run in ("srun", "torchrun")]
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(
+    "task", ["--task=node", "--task=link --model=sage", "--label=kind --model=sage"]
+)
+def test_ranks_with_only_their_own_parts_predict_what_one_process_does(khop, people, task):
+    khop("partition graph --parts 3 --out parts")
+    for name, lacking in ("host0", "part1"), ("host1", "part[02]"):
+        shutil.copytree("parts", name, ignore=shutil.ignore_patterns(lacking))
+    khop(f"train graph {task} --epochs 1 --out run")
+    flags = ["--out=all{0}.parquet --embeddings=rows{0}.parquet"]
+    flags += ["--out=some{0}.parquet --id=p7 --id=007"] * (task == "--task=node")
+    for own in flags:
+        khop(f"predict run --graph parts {own.format(1)}")
+    run_ranks(2, run_commands, [f"predict run --graph=hostRANK {own.format(2)}" for own in flags])
+    for path in pathlib.Path().glob("*1.parquet"):
+        wanted, found = (pq.read_table(x).to_pydict() for x in (path, f"{path.stem[:-1]}2.parquet"))
+        assert list(found) == list(wanted)
+        for name, column in wanted.items():
+            assert found[name] == pytest.approx(column, abs=1e-4), name

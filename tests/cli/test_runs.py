@@ -213,6 +213,53 @@ def test_work_in_small_pieces_gives_the_same_answers(khop, people, monkeypatch, 
     assert scores and {key: metrics_of("pieces")[key] for key in scores} == pytest.approx(scores)
 
 
+@pytest.mark.parametrize("model", ["gat", "rgcn", "auto"])
+def test_parts_that_stay_in_their_files_give_the_answers_for_listed_nodes(
+    khop, people, monkeypatch, model
+):
+    khop(f"train graph --model {model} --out run --epochs 1 --batch-size 64")
+    khop("predict run --out all.csv --raw-text")
+    khop("partition graph --parts 3 --out parts")
+    asked = [*people.ids[17::-1], "007"]
+    pathlib.Path("ids.csv").write_text("\n".join(["id", *asked]))
+    monkeypatch.setattr(view, "_MOST_WHOLE_EDGES", 0)
+    monkeypatch.setattr(layerwise, "_MOST_SHARE", 0)
+    khop("predict run --graph parts --ids ids.csv --out some.csv --raw-text")
+    whole, found = {row["id"]: row for row in rows_of("all.csv")}, rows_of("some.csv")
+    assert [row["id"] for row in found] == asked
+    wanted = [float(whole[name]["score_blue"]) for name in asked]
+    assert [float(row["score_blue"]) for row in found] == pytest.approx(wanted, abs=1e-4)
+
+
+def test_edge_ids_that_need_64_bits_change_no_prediction(khop, people, monkeypatch):
+    def predicted(name):
+        khop(f"import --edges edges.csv --nodes nodes.csv --label team --out {name}")
+        khop(f"partition {name} --parts 3 --method stream --out {name}-parts")
+        khop(f"train {name}-parts --model sage --epochs 1 --batch-size 64 --out {name}-run")
+        khop(f"predict {name}-run --out {name}.csv")
+        return [float(row["score_blue"]) for row in rows_of(f"{name}.csv")]
+
+    usual = predicted("narrow")
+    # The graph's 1,200 edges are past this limit, but its nodes and a part's edges are not.
+    monkeypatch.setattr("khop.structure.ids.INT32_MAX", 1000)
+    assert predicted("wide") == pytest.approx(usual, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "import --edges edges.csv --out more",
+        "partition graph --parts 2 --out more",
+        "train graph --out more",
+    ],
+)
+def test_a_disk_without_room_is_refused_before_the_work(khop, people, monkeypatch, command):
+    usage = shutil.disk_usage(".")._replace(free=100)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert "Make room" in khop(command, 1).err
+    assert not list(pathlib.Path().glob("more/**/*.npy"))
+
+
 def test_large_runs_leave_out_class_scores_and_hold_out_fewer_links(khop, people, monkeypatch):
     monkeypatch.setattr(labels, "MOST_SCORED", 2)
     khop("train graph --out classes --epochs 1 --model sage")

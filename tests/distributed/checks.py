@@ -12,6 +12,7 @@ import khop
 from khop import EID, NID, DGLError, distributed
 from khop.dataloading import NeighborSampler
 from khop.distributed import DistDataLoader, DistEmbedding, DistNodeDataLoader, DistTensor
+from khop.loading.prefetcher import on_loader_thread
 from partitioned import assert_same, plain_graph, typed_graph, write_parts
 
 NAMES = ("tiny", "typed", "plain")
@@ -246,6 +247,45 @@ def check_traffic(g, twin):
     ]
 
 
+def check_copied_edges(g, twin):
+    """After enough hops a rank asks no more, and its samples stay those of one process."""
+    job, sampler = g._partition.job, NeighborSampler([2, 2])
+    for _ in range(20):
+        sampler.sample(g, {ntype: twin.nodes(ntype) for ntype in twin.ntypes})
+    before = job.traffic()["pick", "calls"]
+    sampler.sample(g, {ntype: twin.nodes(ntype) for ntype in twin.ntypes})
+    assert job.traffic()["pick", "calls"] == before
+    check_samples(g, twin)
+    check_edge_batches(g, twin)
+
+
+def check_rows_that_are_read_ahead(g, twin):
+    """The loop's habits are served by the loader's threads, but never with rows that are stale."""
+    rows, own_reads = DistTensor((300, 2), torch.float32), []
+    loader = DistNodeDataLoader(g, twin.nodes(), NeighborSampler([2]), batch_size=25)
+    shards = g.ndata["features"]._feature.shards
+    read = shards.read
+
+    def noted(*args, **kwargs):
+        own_reads.append(not on_loader_thread())
+        return read(*args, **kwargs)
+
+    shards.read = noted
+    for step, (inputs, seeds, _) in enumerate(loader):
+        own_reads.clear()
+        assert_same(g.ndata["features"][inputs], twin.ndata["features"][inputs])
+        assert step < 3 or any(own_reads) == (distributed.get_num_client() == 1)
+        assert rows[seeds].unique().tolist() == [max(step - 6, 0)]
+        # A second read gets a tensor of its own, and edited ids get their own rows.
+        g.ndata["features"][inputs].zero_()
+        inputs.copy_(inputs.flip(0))
+        assert_same(g.ndata["features"][inputs], twin.ndata["features"][inputs])
+        g.barrier()
+        if step > 5 and g.rank() == step % distributed.get_num_client():
+            rows[:] = step - 5
+        g.barrier()
+
+
 def check_cached_rows_follow_writes(g, _):
     rows, size = DistTensor((300, 8), torch.float32), distributed.get_num_client()
     for turn in range(2 * size + 1):
@@ -375,6 +415,7 @@ _ON_EACH_GRAPH = (
     check_edge_batches,
     check_edge_subgraphs,
     check_inference,
+    check_copied_edges,
 )
 _ON_THE_PLAIN_GRAPH = (
     check_splits,
@@ -386,6 +427,7 @@ _ON_THE_PLAIN_GRAPH = (
     check_cached_rows_follow_writes,
     check_writes,
     check_traffic,
+    check_rows_that_are_read_ahead,
 )
 # Each takes what `load_graphs` gives, and opens its graph anew.
 CHECKS = {

@@ -186,7 +186,7 @@ def predict(
 
 def explain(
     run: Annotated[Path, Argument(help="A folder that `khop train` wrote.")],
-    id_: Annotated[str, Argument(metavar="ID", help="A node, or the source of an edge or a link.")],
+    id: Annotated[str, Argument(help="A node, or the source of an edge or a link.")],
     target: Annotated[str | None, Argument(help="The other end of that edge or link.")] = None,
     graph: _Newer = None,
     at: Annotated[
@@ -216,7 +216,7 @@ def explain(
         output.check_target(picture, overwrite, (".png",))
     with output.claimed_tables([out], overwrite), Display("Explaining"):
         predictor = open_predictor(RunFolder(run), graph, team.choose_device(device))
-        found = predictor.explanation(id_ if target is None else (id_, target), top, at, until)
+        found = predictor.explanation(id if target is None else (id, target), top, at, until)
         found.draw(picture := picture or run / "explanation.png")
         if out:
             output.write_table(out, [found.table], raw_text=False)

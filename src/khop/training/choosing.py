@@ -60,9 +60,9 @@ def check_text(encoders: Sequence[Encoder], options: Options) -> None:
 
 def _by_name(side: Side, name: str, options: Options, targets: Targets | None) -> str | None:
     """Return a reason to leave a column out that needs no look at its rows."""
-    if name in map(normal_name, options.ignore):
+    if name in map(side.stored_name, options.ignore):
         return "ignored"
-    if name in map(normal_name, (*options.use, *options.text)):
+    if name in map(side.stored_name, (*options.use, *options.text)):
         return None
     if side.kinds[name] == "label":
         return "a label"
@@ -83,7 +83,7 @@ def _others(side: Side, options: Options, targets: Targets | None) -> list[str]:
 
 def choose_columns(side: Side, sample: Tensor, options: Options, targets: Targets | None) -> Chosen:
     """Judge the columns by the rows ``sample`` (K,). ``targets`` are this side's, if any."""
-    chosen, used = Chosen({}, {}), {*map(normal_name, (*options.use, *options.text))}
+    chosen, used = Chosen({}, {}), {*map(side.stored_name, (*options.use, *options.text))}
     for name in _others(side, options, targets):
         form = _form_of(side, name, sample, options)
         reason = _by_name(side, name, options, targets)
@@ -105,7 +105,7 @@ def choose_summaries(
         names, reason = edges.names(name), _by_name(edges, name, options, targets)
         if reason is None and names is not None and len(names) > _MOST_SHARES:
             reason = f"over {_MOST_SHARES} names on edges"
-            if targets is None and name in map(normal_name, (*options.use, *options.text)):
+            if targets is None and name in map(edges.stored_name, (*options.use, *options.text)):
                 raise DGLError(
                     f"The column {name!r} has {reason}, so only the edge task can use it."
                 )
@@ -121,7 +121,7 @@ def choose_summaries(
 
 def _form_of(side: Side, name: str, sample: Tensor, options: Options) -> str:
     kind, names = side.kinds[name], side.names(name)
-    is_text = name in map(normal_name, options.text)
+    is_text = name in map(side.stored_name, options.text)
     if is_text and (names is None or kind == "set"):
         raise DGLError(f"--text names {name!r}, but that holds {kind}s.")
     if names is None:

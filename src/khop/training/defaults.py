@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from khop.errors import DGLError, DGLWarning
-from khop.tables.naming import normal_name
 from khop.training import boosting
 from khop.training.labels import Label
 from khop.training.options import BASELINES, Options, refuse
@@ -47,7 +46,7 @@ def trees_for(label: Label, model: str, has_room: bool = True) -> list[str]:
 
 def split_of(side: Side, options: Options, label: str) -> str | None:
     """Return the column of the user's split: the one named, or the only one that looks like it."""
-    barred = {label, *map(normal_name, (*options.ignore, *options.use))}
+    barred = {label, *map(side.stored_name, (*options.ignore, *options.use))}
     likely = [name for name in side.kinds if name not in barred and looks_like_split(side, name)]
     split = side.find(options.split) if options.split else likely[0] if len(likely) == 1 else None
     if split == label:
@@ -65,7 +64,7 @@ def _time_of(edges: Side, options: Options) -> str | None:
         if edges.kinds[at := edges.find(options.at)] not in ("time", "number"):
             raise DGLError(f"--at names {at!r}, which holds neither times nor numbers.")
         return at
-    barred = {*map(normal_name, (*options.ignore, *options.use))}
+    barred = {*map(edges.stored_name, (*options.ignore, *options.use))}
     likely = [name for name in edges.kinds if name not in barred and _holds_times(edges, name)]
     if len(likely) > 1:
         raise DGLError(f"The edges have several times: {listed(likely)}. Name one with --at.")
@@ -78,7 +77,7 @@ def with_task(chosen: Mapping[str, Any], source: Source) -> Options:
 
     def label_in(side: Side) -> str | None:
         if options.label:
-            return name if (name := normal_name(options.label)) in side.kinds else None
+            return side.stored_name(options.label)
         return next((name for name, kind in side.kinds.items() if kind == "label"), None)
 
     usual = "node" if options.label else "link"

@@ -95,10 +95,15 @@ class Side:
 
     def find(self, name: str) -> str:
         """Return the stored name of a column, which must exist."""
-        if normal_name(name) not in self.kinds:
+        if (stored := self.stored_name(name)) is None:
             known = listed(list(self.kinds), 30)
             raise DGLError(f"{self.title} has no {self.called(name)}; its columns: {known}.")
-        return normal_name(name)
+        return stored
+
+    def stored_name(self, name: str) -> str | None:
+        """Return the stored name of a column. One from a chunked graph may have capitals."""
+        alike = (x for x in self.kinds if normal_name(x) == normal_name(name))
+        return name if name in self.kinds else next(alike, None)
 
     def names(self, column: str) -> pa.Array | None:
         """Return what the codes of a column stand for, if it holds codes."""
