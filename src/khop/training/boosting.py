@@ -19,6 +19,8 @@ from khop.training.targets import Targets
 
 NAME, MOST_OUTPUTS = "trees", 32
 _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 2000, 60, 2e-4
+# Classes whose loss has fallen to this share are told apart. It would go on falling for ever.
+_SOLVED_SHARE = 0.002
 # In rows times features times outputs. Past the first, trees grow in larger steps. More than the
 # second would take minutes, for little gain.
 _SMALL_WORK, _MOST_WORK = 2e7, 1e8
@@ -129,12 +131,15 @@ class Boosters:
         settings |= {"min_data_in_leaf": min(20, len(features) // 20 + 1), "seed": seed % 2**31}
         settings["num_threads"] = torch.get_num_threads()
 
-        def heed_stop(_: Any) -> None:
-            if stop.is_set():
-                raise lightgbm.EarlyStopException(0, [])
+        def heed_stop(state: Any) -> None:
+            losses.extend(result[2] for result in state.evaluation_result_list)
+            is_solved = losses and losses[-1] < _SOLVED_SHARE * losses[0]
+            if stop.is_set() or (is_solved and not isinstance(self._label, Number)):
+                raise lightgbm.EarlyStopException(state.iteration, [])
 
-        grown = []
+        grown, losses = [], list[float]()
         for place, column in enumerate(self._columns(values)):
+            losses.clear()
             data, callbacks, sets = lightgbm.Dataset(features.numpy(), column), [heed_stop], []
             if checked is None:
                 rounds = math.ceil(1.1 * self._grown[place].current_iteration())
