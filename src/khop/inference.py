@@ -20,8 +20,8 @@ from khop.dataloading.sweep import (
 )
 from khop.errors import DGLError
 from khop.io.files import PathLike
+from khop.io.scratch import mapped_zeros
 from khop.storage import DiskFeature, Feature, TensorFeature
-from khop.storage.scratch import mapped_zeros
 from khop.structure.checked import as_count
 
 __all__ = ["infer_by_layer"]

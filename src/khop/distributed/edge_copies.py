@@ -2,7 +2,7 @@
 
 import collections
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from khop.structure.checked import checked_relation
 # A copy is made once the round trips have cost as much, so a short job never pays for one.
 _LEAST_TRIPS, _BYTES_PER_TRIP = 16, 1 << 20
 
-Arrays = Sequence[Tensor | None]
+Arrays = tuple[Tensor, Tensor, Tensor | None]
 """A part's in-edges: offsets (K + 1,), sources (E,), and its own edge ids (E,) unless in order."""
 
 

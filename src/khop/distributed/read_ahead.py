@@ -84,7 +84,7 @@ class Habits:
 def read_already(shards: Watched, count: int, ids: Tensor) -> Tensor | None:
     """Return the rows (K, ...) of ``ids`` (K,) among ``count``, if they came with the batch."""
     habits = getattr(_loop, "habits", lambda: None)()
-    return habits and habits._take(shards, count, ids)  # type: ignore[no-any-return]
+    return habits and habits._take(shards, count, ids)
 
 
 def _ids_in(batch: Any) -> dict[_Slot, Tensor]:

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from khop.core.frame import Scheme
 from khop.errors import DGLError
+from khop.io.scratch import Spool
 from khop.storage.disk import NPY_ERRORS
-from khop.storage.scratch import Spool
 from khop.tables import cells as convert
 from khop.tables.rows import Rows, warn
 from khop.tables.vocabulary import Vocabulary

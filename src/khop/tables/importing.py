@@ -13,9 +13,9 @@ from khop.core.schema import Schema, graph_schema
 from khop.errors import DGLError
 from khop.io.claims import require_room
 from khop.io.files import PathLike
+from khop.io.scratch import Spool
 from khop.partition.layout import etype_to_text
 from khop.partition.pieces import Progress, unheard
-from khop.storage.scratch import Spool
 from khop.tables.ends import check_ends, warn_of_odd_ids
 from khop.tables.graph_folder import GraphFolder, claimed_for_graph
 from khop.tables.reading import Columns, Watch, read_edges, read_nodes

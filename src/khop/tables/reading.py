@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from khop.errors import DGLError
 from khop.io.files import PathLike
-from khop.storage.scratch import Spool
+from khop.io.scratch import Spool
 from khop.tables import cells, naming
 from khop.tables.columns import ArrayColumn, TableColumn
 from khop.tables.lists import ListColumn, is_json

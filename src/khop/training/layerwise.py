@@ -20,8 +20,8 @@ from khop.dataloading.sweep import BlockFunction, Results, Sweep, cut_into_runs
 from khop.distributed.job import Job
 from khop.distributed.shards import ShardedFeature, Shards
 from khop.io.claims import require_room
+from khop.io.scratch import mapped_zeros
 from khop.runtime.limits import fits_in_memory
-from khop.storage.scratch import mapped_zeros
 from khop.structure import index_dtype
 from khop.training.messages import MessageGraph
 

@@ -17,11 +17,11 @@ from torch import Tensor
 from khop.core.frame import Scheme
 from khop.distributed.context import current_job
 from khop.io.claims import require_room, writing
+from khop.io.scratch import Spool
 from khop.partition.arrays import save_array
 from khop.partition.folder import FolderWriter
 from khop.partition.incident import Incident, incident_edges
 from khop.partition.layout import Entity
-from khop.storage.scratch import Spool
 from khop.training import kept
 from khop.training.linking import Linker, Messages
 from khop.training.recipe import Recipe
