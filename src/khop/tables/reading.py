@@ -14,6 +14,7 @@ from khop.tables import cells, naming
 from khop.tables.columns import ArrayColumn, TableColumn
 from khop.tables.lists import ListColumn, is_json
 from khop.tables.rows import Rows, warn
+from khop.tables.sniffing import HEADER_ADVICE
 from khop.tables.spec import EdgeTable, NodeTable
 from khop.tables.times import BorrowedTimes
 from khop.tables.vocabulary import Vocabulary
@@ -60,12 +61,19 @@ def read_nodes(
 
 def read_ids(path: PathLike) -> list[str]:
     """Return the ids in a table of nodes, in their order. They may repeat."""
-    rows, ids = Rows(NodeTable(path)), list[str]()
+    advice, ids = "start with a row 'id'", list[str]()
+    try:
+        rows = Rows(NodeTable(path))
+    except DGLError as error:
+        # No option comes with this table.
+        raise DGLError(str(error).replace(HEADER_ADVICE, advice)) from None
     first = rows.header[rows.id_columns[0]]
     if len(rows.header) == 1 and rows.separator and first and not naming.is_usual("id", first):
-        raise DGLError(f"{rows.path}: {first!r} may be a header or an id. Start with a row 'id'.")
+        raise DGLError(f"{rows.path}: {first!r} may be a header or an id; {advice}.")
     for start, batch in rows:
         ids += _ids_in(rows, start, batch)[0].cast(pa.large_string()).to_pylist()
+    if not ids:
+        raise DGLError(f"{rows.path} has a header, but no ids.")
     return ids
 
 

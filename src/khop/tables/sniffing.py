@@ -13,6 +13,7 @@ from khop.tables.part import MOST_COLUMNS, check_width
 from khop.tables.records import WHITESPACE, stray_quote
 from khop.tables.spec import DatabaseTable, EdgeTable, Table
 
+HEADER_ADVICE = "pass header=True or header=False, or name the id columns"
 # In order of preference, where several split the rows equally well.
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 _MOST_ROWS, _MOST_TITLES = 1000, 30
@@ -245,7 +246,7 @@ def _first_of_table(
     if has_header is None and (earlier is None or any(earlier)):
         raise DGLError(
             f"it is unclear whether row {rows[place].number + 1}, {rows[place].cells!s:.200}, "
-            "is a header; pass header=True or header=False, or name the id columns."
+            f"is a header; {HEADER_ADVICE}."
         )
     if has_header:
         return place, True
