@@ -1,33 +1,16 @@
 """A job that torchrun restarts must not find the last attempt's keys in its store."""
 
-import datetime
-import os
 import socket
 import sys
 
 import pytest
-import torch
 import torch.distributed as dist
 
+from distributed.attempts import attempt, only_first_rank_uses_khop, with_store
 from distributed.launching import PATIENT, PROGRAMS, run, run_ranks
-from khop import DGLError
-from khop.distributed import rendezvous
 from partitioned import plain_graph, write_parts
 
 pytestmark = PATIENT
-
-
-def attempt(rank, scheme):
-    rendezvous.separate_attempts()
-    url = "env://" if scheme == "env" else f"tcp://127.0.0.1:{os.environ['MASTER_PORT']}"
-    store = next(dist.rendezvous(url, rank, 2))[0]
-    assert store.add(f"starts of {rank}", 1) == 1
-    # A second look at the store, as a DistGraph without a process group takes, finds the same keys.
-    assert next(dist.rendezvous(url, rank, 2))[0].add(f"starts of {rank}", 1) == 2
-    dist.init_process_group("gloo", url, rank=rank, world_size=2)
-    dist.all_reduce(total := torch.tensor(rank + 1))
-    assert total == 3
-    dist.destroy_process_group()
 
 
 @pytest.mark.parametrize("scheme", ["env", "tcp"])
@@ -36,22 +19,6 @@ def test_each_attempt_has_keys_of_its_own_whatever_the_hosts_have_counted(scheme
     settings = {"TORCHELASTIC_MAX_RESTARTS": "1", "TORCHELASTIC_RESTART_COUNT": "0"}
     for _ in range(2):
         run_ranks(2, with_store, store.port, attempt, scheme, **settings)
-
-
-def with_store(rank, port, program, *arguments):
-    os.environ["MASTER_PORT"] = str(port)
-    program(rank, *arguments)
-
-
-def only_first_rank_uses_khop(rank, may_restart):
-    if not rank:
-        rendezvous.separate_attempts()
-    if not may_restart:
-        dist.init_process_group("gloo")
-        dist.barrier()
-    elif not rank:
-        with pytest.raises(DGLError, match=r"Ranks \[1\] did not .* before init_process_group"):
-            dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=1))
 
 
 @pytest.mark.parametrize("restarts", [0, 1])
