@@ -79,6 +79,8 @@ def open_partition(name: str, part_config: Any) -> OpenPartition:
     partition = OpenPartition(job, name, part_config)
     _partitions.pop(name, None)
     _partitions[name] = partition
+    # A quicker rank's first request may ask this one for its latest graph.
+    job.all_gather("DistGraph()")
     return partition
 
 
