@@ -29,7 +29,8 @@ STEPS = {
 IN_DUCKDB = """
 import duckdb
 duckdb.sql("set memory_limit = '8GB'; set enable_progress_bar = false")
-duckdb.sql("create table n as select id, (row_number() over ())::int as row from 'nodes/*'")
+duckdb.sql('''
+    create table n as select id, (row_number() over ())::int as row from read_parquet('nodes/*')''')
 edges = duckdb.sql('''
     select b.row, a.row, (file_index * 10000000 + file_row_number)::int
     from read_parquet('edges/*') join n a on a.id = src join n b on b.id = dst order by 1, 3''')
